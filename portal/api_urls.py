@@ -1,4 +1,4 @@
-"""Everything under /api/v1/."""
+"""The routes under /api/v1/, with the OpenAPI schema and its viewer."""
 
 from typing import Any, ClassVar
 
@@ -15,7 +15,7 @@ from tenants.api.errors import no_such_route
 
 
 class CachedSchemaGenerator(SchemaGenerator):
-    """It changes only with the code, takes a while to work out, and anyone may ask for it."""
+    """Generates the OpenAPI schema once per process. It is slow to build, and anyone may ask for it."""
 
     cached: ClassVar[dict[str, Any]] = {}
 

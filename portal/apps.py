@@ -1,3 +1,5 @@
+"""Start-up of the project: tunes the garbage collector, and imports the modules that connect signals."""
+
 import gc
 from importlib import import_module
 

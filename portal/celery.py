@@ -22,7 +22,10 @@ signals.worker_init.connect(enable_transaction_timeouts)
 
 @signals.worker_init.connect
 def disable_message_restore(**_: object) -> None:
-    """Kombu would put them back through a connection that is gone, which ends the worker. Beat repeats every task."""
+    """Stops Kombu from requeueing unacknowledged messages.
+
+    It would do so through a connection that is already gone, which ends the worker. Beat repeats every task anyway.
+    """
     from kombu.transport.redis import Channel
 
     Channel.do_restore = False
@@ -31,7 +34,10 @@ def disable_message_restore(**_: object) -> None:
 @signals.task_prerun.connect
 @signals.task_postrun.connect
 def _close_stale_connections(sender: Any, **_: object) -> None:
-    """As around a request. An eager task runs inside its caller's."""
+    """Closes old or broken database connections around a task, as Django does around a request.
+
+    An eager task is skipped, since it runs on its caller's connection.
+    """
     if not sender.request.is_eager:
         close_old_connections()
 
@@ -43,4 +49,4 @@ def _pulse_with_each_tick(**_: object) -> None:
 
 @signals.setup_logging.connect
 def _keep_djangos_logging(**_: object) -> None:
-    """Unless this signal has a receiver, Celery overrides FAIRWAY_LOG_LEVEL."""
+    """Keeps Django's logging settings. Without a receiver for this signal, Celery overrides FAIRWAY_LOG_LEVEL."""

@@ -1,4 +1,4 @@
-"""The whole portal in one process: gunicorn's threads, with Celery's worker and beat as more."""
+"""Runs the whole portal in one process: gunicorn's request threads, with Celery's worker and beat as more threads."""
 
 import os
 import signal
@@ -24,13 +24,13 @@ from scheduling.models import ClusterStatus
 
 REQUEST_THREADS = 8
 TASK_THREADS = 8  # so that a cluster which is slow to answer holds up no other
-LAST_TASK_S = 5  # how long a stop waits for the cycle in hand; one that is cut short is safe to repeat
+LAST_TASK_S = 5  # how long a stop waits for a running cycle; one that is cut short is safe to repeat
 # A cycle that is planning would otherwise hold the interpreter for 5 ms after each query of a page.
 SWITCH_INTERVAL_S = 0.0005
 
 
 def run(listener: socket.socket, *, schedule: Mapping[str, Any], on_ready: Callable[[], None]) -> None:
-    """Serve until a signal says stop. `schedule` holds beat entries beyond those in the settings."""
+    """Serves until a signal stops the process. `schedule` holds beat entries beyond those in the settings."""
     app.conf.beat_schedule.update(schedule)
     app.conf.worker_enable_remote_control = False
     import_module(settings.ROOT_URLCONF)  # now, rather than during the first request
@@ -39,7 +39,7 @@ def run(listener: socket.socket, *, schedule: Mapping[str, Any], on_ready: Calla
 
 
 class _Background:
-    """Celery's worker and beat. They share the web threads' process because the broker is its memory."""
+    """Celery's worker and beat. They run in the web process because the broker is in its memory."""
 
     def __init__(self) -> None:
         worker = app.WorkController(
@@ -59,13 +59,18 @@ class _Background:
         threading.Thread(target=beat.start, name="beat", daemon=True).start()
 
     def stop(self) -> None:
-        """Let the tasks in hand finish, and no other begin. Messages only wake cycles, so none needs draining."""
+        """Waits for the running tasks, and lets no other begin.
+
+        Messages only wake cycles, so the queue needs no draining.
+        """
         deadline = time.monotonic() + LAST_TASK_S
         for _ in range(TASK_THREADS):
             self.busy.acquire(timeout=max(0, deadline - time.monotonic()))
 
 
 class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no types
+    """The gunicorn application, whose one worker process also runs the background threads."""
+
     def __init__(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
         self.descriptor = listener.detach()  # gunicorn closes it
         self.on_ready = on_ready
@@ -103,7 +108,7 @@ class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no ty
             self.held_open = connections.create_connection(connection.alias)
             with suppress(DatabaseError):
                 self.held_open.ensure_connection()
-                # A portal that was killed in a cycle has left its leases. A holder that is alive would be fenced out.
+                # Clear the leases that a killed portal has left. Fencing stops any holder that is still alive.
                 ClusterStatus.objects.exclude(lease_until=None).update(lease_until=None)
         self.background = _Background()
         if worker.age == 1:  # not for one that replaces a crashed worker
@@ -117,13 +122,16 @@ class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no ty
 
 
 def _exit_with_arbiter(reading_end: int, writing_end: int) -> None:
-    """Left alone after a kill -9, this process would keep the port and the data folder from the next start."""
+    """Ends this process when gunicorn's arbiter dies, or after a kill -9 it would keep the port and the data folder."""
     os.close(writing_end)
     os.read(reading_end, 1)
     os._exit(1)
 
 
 class _Arbiter(Arbiter):  # type: ignore[misc]
-    """Ctrl-C and a closed terminal stop it as SIGTERM does. To gunicorn they mean "abort" and "reload"."""
+    """An arbiter that takes Ctrl-C and a closed terminal as SIGTERM.
+
+    To gunicorn they would mean "abort" and "reload".
+    """
 
     handle_int = handle_hup = Arbiter.handle_term

@@ -1,6 +1,6 @@
-"""A probe for Celery's processes, which serve no HTTP: `python -m portal.pulse SECONDS`.
+"""A liveness probe for Celery's processes, which serve no HTTP: `python -m portal.pulse SECONDS`.
 
-A worker touches FAIRWAY_PULSE_FILE while its loop turns and reaches the broker, and beat whenever it has sent a tick.
+A worker touches FAIRWAY_PULSE_FILE with each heartbeat that reaches the broker, and beat with each task that it sends.
 Neither waits for a task, so a cluster that is down fails no probe. Probes run often, so this loads no Django.
 """
 
@@ -16,6 +16,7 @@ def touch(**_: object) -> None:
 
 
 def check_pulse(most_age_s: float) -> str | None:
+    """Returns an error message if the pulse file is missing or too old, or else None."""
     if not (path := os.environ.get("FAIRWAY_PULSE_FILE")):
         return "FAIRWAY_PULSE_FILE is not set."
     try:

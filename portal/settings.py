@@ -1,4 +1,4 @@
-"""Settings for both ways to run. All come from the environment; docs/operations.md lists them."""
+"""Django's settings, for both the embedded and the production portal. All come from the environment."""
 
 import logging
 import os

@@ -1,3 +1,5 @@
+"""The root URLconf and the error handlers."""
+
 from django.urls import include, path
 
 from portal.monitoring import health

@@ -1,4 +1,4 @@
-"""`fairway checkpoint-helper`: the file that portal jobs are given, for use anywhere else."""
+"""`fairway checkpoint-helper`, which prints or installs the helper module that the portal gives to its own jobs."""
 
 import subprocess
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""For the commands that open the portal's own database, rather than call its API."""
+"""Locks and opens the portal's database, for the commands that do not go through its API."""
 
 import fcntl
 import os
@@ -19,7 +19,7 @@ LOOPBACK_URL = r"https?://(127\.0\.0\.1|localhost)(:\d+)?(/|$)"  # where `fairwa
 
 
 def lock_file(name: str) -> IO[str]:
-    """A file in the data folder to `flock`. Such a lock ends with its process, so none is ever stale."""
+    """Opens a file in the data folder for `flock`. Such a lock ends with its process, so none is ever stale."""
     try:
         return (data_dir() / f"{name}.lock").open("a")
     except OSError as error:
@@ -37,7 +37,7 @@ def locked(name: str) -> Iterator[None]:
 
 @contextmanager
 def exclusive_portal() -> Iterator[None]:
-    """Inside the block, no other portal serves the data folder."""
+    """Keeps any other portal from serving the data folder during the block, and refuses if one does already."""
     with lock_file("serve") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -49,12 +49,12 @@ def exclusive_portal() -> Iterator[None]:
 
 
 def _is_database_chosen() -> bool:
-    """Whether the caller has said where the portal's database is, and has named no portal's address besides."""
+    """Whether the caller has said where the portal's database is, and has not also set a portal's URL."""
     return bool(env.get_str("FAIRWAY_DATA_DIR") or env.get_str("DATABASE_URL")) and not env.get_str("FAIRWAY_URL")
 
 
 def require_portal() -> None:
-    """Refuses a command that would make a portal, or change another than the one that is meant. It writes nothing."""
+    """Refuses to go on if there is no portal, or if FAIRWAY_URL suggests that another is meant. It writes nothing."""
     url, has_server = env.get_str("FAIRWAY_URL"), bool(env.get_str("DATABASE_URL"))
     exists = has_server or (data_path() / DATABASE_FILE).exists()
     is_named = has_server or bool(env.get_str("FAIRWAY_DATA_DIR"))
@@ -74,7 +74,7 @@ def require_portal() -> None:
 def opened_portal(*, create: bool = False, sets_up: bool = False) -> Iterator[None]:
     """Loads Django and migrates the database. With `create`, there need be no portal yet.
 
-    A command that `sets_up` a portal may make one too, and says so, but only in a place that its caller has chosen.
+    A command that `sets_up` a portal may create one too, and says so, but only in a place that its caller has chosen.
     """
     create = create or (sets_up and _is_database_chosen())
     if not create:
@@ -101,7 +101,7 @@ def opened_portal(*, create: bool = False, sets_up: bool = False) -> Iterator[No
 
 @contextmanager
 def loaded_portal() -> Iterator[None]:
-    """Load Django. Inside the block, a refusal or a failed database or disk ends the command with its cause."""
+    """Loads Django. Inside the block, a refusal or a database or disk error ends the command with its cause."""
     import sqlite3
 
     from django.db import DatabaseError

@@ -1,3 +1,5 @@
+"""`fairway serve`, which runs the embedded portal."""
+
 import errno
 import multiprocessing
 import os
@@ -40,7 +42,7 @@ def serve(demo: bool, port: int) -> None:
 
 
 def _listen(port: int) -> socket.socket:
-    """Before anything slow, so that a busy port is reported at once."""
+    """Opens the listening socket. This comes before anything slow, so that a busy port is reported at once."""
     try:
         return socket.create_server((LOOPBACK, port))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`fairway simulate`: replay a trace. It needs no database and loads no Django."""
+"""`fairway simulate`, which replays a trace. It needs no database and loads no Django."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

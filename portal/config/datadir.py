@@ -1,4 +1,4 @@
-"""Where the portal keeps its files."""
+"""The data folder, its secret key, and crash-safe writing of the files in it."""
 
 import os
 import secrets
@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 INSTALLED = (PACKAGE / "_assets").is_dir()
 ASSETS = PACKAGE / "_assets" if INSTALLED else PACKAGE.parent
 DATABASE_FILE, KEY_FILE = "fairway.sqlite3", "secret-key"
-MOVED_FILE = "moved-to-postgres"  # empty: the database beside it is out of date
+MOVED_FILE = "moved-to-postgres"  # a marker that the SQLite database beside it is out of date
 
 
 def data_path() -> Path:
@@ -31,7 +31,10 @@ def data_dir() -> Path:
 
 
 def secret_key(folder: Path) -> str:
-    """The key generated at the first start. Linking it into place lets processes that start together agree on one."""
+    """Returns the secret key, which the first start generates.
+
+    The file is hard-linked into place, so processes that start together agree on one key.
+    """
     path = folder / KEY_FILE
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
@@ -46,7 +49,7 @@ def secret_key(folder: Path) -> str:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """A private file to write, which becomes `path` if the block ends well. So `path` is never half written."""
+    """Yields a private temporary file, which replaces `path` if the block succeeds. So `path` is never half written."""
     with tempfile.TemporaryDirectory(prefix=".fairway-", dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
         draft.touch(mode=0o600)
@@ -55,6 +58,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 
 def replace_durably(draft: Path, path: Path) -> None:
+    """Renames a file over `path`, and syncs both the file and its folder to disk."""
     _sync(draft)
     draft.replace(path)
     _sync(path.parent)

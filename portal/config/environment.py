@@ -1,4 +1,4 @@
-"""Reads one setting from the environment. A malformed one stops the start, with its name and what it must be."""
+"""Reads typed settings from the environment. A malformed one stops the start, with its name and what it must be."""
 
 import os
 import re
@@ -9,12 +9,15 @@ from tenants.formats.urls import is_http_url
 
 
 def get_str(name: str, default: str = "") -> str:
-    """Compose passes on a variable that is not set as an empty one."""
+    """Returns a variable, or the default if it is empty: Docker Compose passes on an unset variable as an empty one."""
     return os.environ.get(name, "").strip() or default
 
 
 def get_list(name: str) -> list[str]:
-    """One a line if there are several lines, since an LDAP name holds commas. Otherwise with commas between."""
+    """Returns a variable's comma-separated items.
+
+    If it has several lines each is one item, since LDAP names hold commas.
+    """
     written = os.environ.get(name, "")
     return [each.strip() for each in written.split("\n" if "\n" in written else ",") if each.strip()]
 
@@ -35,14 +38,14 @@ def get_seconds(name: str, default: float) -> float:
 
 
 def get_choice(name: str, default: str, choices: Sequence[str]) -> str:
-    """In any case. The choices are in capitals."""
+    """Returns a variable in upper case, if that is one of the choices."""
     if (written := get_str(name, default).upper()) not in choices:
         raise _malformed(name, f"one of {', '.join(choices)}")
     return written
 
 
 def get_url(name: str) -> str:
-    """Empty if it is not set."""
+    """Returns a variable that holds an http or https URL, or "" if it is not set."""
     if not (url := get_str(name)) or is_http_url(url):
         return url
     raise _malformed(name, "an address such as https://fairway.example.com")

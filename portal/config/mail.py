@@ -1,4 +1,4 @@
-"""Reads the mail settings from the environment. The settings import this, so it loads no models."""
+"""Reads the settings of the mail server from the environment."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class MailServer:
 
 
 def read_mail_server(environment: Mapping[str, str]) -> MailServer | None:
-    """None: no mail is sent."""
+    """Returns the mail server, or None if the portal sends no mail."""
 
     def read(name: str) -> str:
         return environment.get(f"FAIRWAY_{name}", "").strip()

@@ -1,6 +1,6 @@
-"""Reads DATABASE_URL and REDIS_URL.
+"""Parses DATABASE_URL and REDIS_URL.
 
-Libraries hide the password of a well-formed URL. In any other they take it for a port or a path, and print it.
+A malformed URL is refused here, since libraries would take its password for a port or a path, and print it.
 """
 
 import re
@@ -28,7 +28,7 @@ def parse_database_url(url: str) -> dict[str, Any]:
 
 
 def parse_redis_url(url: str) -> str:
-    """Empty if it is not set."""
+    """Checks a Redis URL, which may be empty, and returns it with certificate checks turned on for TLS."""
     url = url.strip()  # a Secret made from a file often ends in a newline
     if url and not _is_redis(url):
         raise _malformed("REDIS_URL", "redis://:password@host:6379/0, or rediss:// for TLS")

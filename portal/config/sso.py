@@ -1,4 +1,4 @@
-"""Reads the settings of single sign-on. docs/reference/settings.md lists them."""
+"""Reads the settings of single sign-on from the environment."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,7 +10,7 @@ from tenants.formats.urls import LOOPBACK_HOSTS
 
 
 def read_providers(issuer: str) -> dict[str, Any]:
-    """As django-allauth takes them."""
+    """Returns django-allauth's SOCIALACCOUNT_PROVIDERS, which is empty if single sign-on is not set up."""
     client_id = get_str("FAIRWAY_OIDC_CLIENT_ID")
     if not issuer and not client_id:
         return {}

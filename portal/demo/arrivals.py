@@ -1,4 +1,7 @@
-"""Keeps work arriving. Each beat looks only at what is unfinished now, so a long stop leaves nothing to catch up on."""
+"""The task that keeps submitting the demo's jobs.
+
+It looks only at unfinished jobs, so a long stop leaves no backlog.
+"""
 
 import logging
 from collections import Counter
@@ -42,7 +45,9 @@ def submit_arrivals(chance: Random) -> None:
 
 
 def _arrivals(time_s: float, chance: Random) -> Iterator[tuple[str, Submission]]:
-    """One quick job, one long run if a team wants it and its pool has room, and once in a while a sweep."""
+    """Yields new jobs with their pools: a quick one, a long one if a team and its pool have room, and sometimes a
+    sweep.
+    """
     demand: Counter[tuple[str, str]] = Counter()
     waiting: Counter[str] = Counter()
     for job in Job.objects.active().filter(cluster__name=CLUSTER).select_related("tenant"):

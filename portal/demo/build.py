@@ -1,4 +1,4 @@
-"""Builds the demo, once."""
+"""Builds the demo in an empty portal."""
 
 from datetime import timedelta
 
@@ -27,7 +27,10 @@ BUILT = "demo.create"  # the audit entry that marks a portal as the demo
 
 @transaction.atomic
 def prepare() -> list[SignIn]:
-    """Later calls change nothing, except to issue new passwords if their file has been lost."""
+    """Builds the demo if that has not been done, and returns its sign-ins.
+
+    It issues new passwords if their file is lost.
+    """
     if AuditEntry.objects.filter(action=BUILT).exists():
         return read_sign_ins() or issue_sign_ins()
     if Cluster.objects.exists() or Tenant.objects.exists() or User.objects.exists():
@@ -52,7 +55,8 @@ def prepare() -> list[SignIn]:
     submit_slice_jobs()
     submit_role_jobs()
     submit_member_jobs()
-    ClusterStatus.objects.update(metered_at=None)  # that cycle metered a cluster with no past
+    # that cycle ran before the history was stored, so usage is metered again
+    ClusterStatus.objects.update(metered_at=None)
     start_locality_jobs()
     collect_notifications(first_look_back=timedelta(days=10))  # so that the inboxes are not empty
     return sign_ins

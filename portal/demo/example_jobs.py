@@ -1,4 +1,4 @@
-"""Jobs for the demo's small DRA cluster, which ask for the insides of their nodes."""
+"""The jobs that show particular features in the demo: locality, roles, slices, sweeps, failures and templates."""
 
 from typing import Any
 
@@ -21,6 +21,7 @@ LOCALITY_JOBS = {
 
 
 def start_locality_jobs() -> None:
+    """Submits and starts the jobs of the DRA cluster, which ask for NVLink or one NUMA zone."""
     submitter, cluster = simulated_submitter(Tenant.objects.get(name=TEAM)), Cluster.objects.get(name=DRA_CLUSTER)
     for name, asked in LOCALITY_JOBS.items():
         program = {"image": f"registry.example.com/{TEAM}/serve:1", "command": ["sleep", "infinity"]}
@@ -46,6 +47,7 @@ ROLE_JOBS: dict[str, dict[str, Any]] = {
 
 
 def submit_role_jobs() -> None:
+    """Submits a reinforcement-learning job with unequal roles, and a job with no GPUs."""
     submitter = simulated_submitter(Tenant.objects.get(name=TEAM))
     for name, asked in ROLE_JOBS.items():
         program = {"image": f"{REGISTRY}/{name}:1", "env": {"SIMULATED_RUNTIME": "90d"}}
@@ -63,6 +65,10 @@ SLICE_JOBS = (
 
 
 def submit_slice_jobs() -> None:
+    """Submits small jobs for MIG and time slices.
+
+    Some ask for a profile that no node has, so a layout is recommended.
+    """
     teams = Tenant.objects.in_bulk(field_name="name")
     for team, name, kind, workers, request in SLICE_JOBS:
         values = {"name": name, "tenant": team, "pool": SLICED, "kind": kind, "workers": workers, **request}
@@ -74,6 +80,7 @@ MEMBERS_TEAM = "vision"
 
 
 def submit_member_jobs() -> None:
+    """Gives the demo's member a template, a job that fails and a sweep."""
     member = actor_for_user(User.objects.get(username="member"))
     pool = next(pool for pool, teams in TEAMS.items() if any(team.name == MEMBERS_TEAM for team in teams))
     job = {"tenant": MEMBERS_TEAM, "pool": pool, "image": f"registry.example.com/{MEMBERS_TEAM}/train:1", "gpus": 1}

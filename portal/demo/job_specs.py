@@ -1,4 +1,4 @@
-"""A generated job as its team would submit it."""
+"""Turns a job from the workload generator into the spec that its team would submit."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def simulated_submitter(team: Tenant) -> Actor:
 
 
 def job_values(job: Submission, pool: str) -> dict[str, Any]:
-    """The fields of its spec."""
+    """Returns the fields with which a generated job is submitted to this pool."""
     program = job.name.partition("-")[0]
     values: dict[str, Any] = {
         "name": job.name,

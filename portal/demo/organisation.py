@@ -1,4 +1,4 @@
-"""Sets up the demo's platform and quota requests through the real actions, then dates them in the past."""
+"""Sets up the demo's platform and its requests through the real actions, and then backdates them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +24,10 @@ def set_up_platform(founded: datetime, admin: Actor) -> None:
 
 
 def set_up_requests(founded: datetime, now: datetime, admin: Actor) -> None:
-    """No grant begins or ends between the founding and now, so one set of guarantees holds for the whole history."""
+    """Creates quota requests that are approved, reduced, refused and pending.
+
+    No grant begins or ends between the founding and now, so one set of guarantees holds for the whole history.
+    """
     next_week = now.replace(hour=0, minute=0, second=0, microsecond=0) + 7 * DAY
 
     request = _request_quota_at(
@@ -75,6 +78,7 @@ def _decided_at(request: QuotaRequest, when: datetime) -> Iterator[None]:
 
 @contextmanager
 def audited_at(when: datetime) -> Iterator[None]:
+    """Backdates the audit entries that are recorded inside the block."""
     last = AuditEntry.objects.values_list("pk", flat=True).first() or 0
     yield
     AuditEntry.objects.filter(pk__gt=last).update(at=when)

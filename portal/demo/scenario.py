@@ -1,7 +1,7 @@
-"""The demo's fleet, its teams and how they behave. All of it is invented.
+"""The demo's fleet, its teams and their workloads. All of it is invented.
 
 The h100 pool keeps a few nodes free, so that a visitor's gang starts; a100 runs full, so that there is a queue to see.
-Neither is promised in full, which leaves room to approve a request. Both can grow, though a100 by too little to
+Neither is guaranteed in full, which leaves room to approve a request. Both can scale up, though a100 by too little to
 empty its queue.
 """
 
@@ -17,7 +17,7 @@ B200 = "b200"  # a pool with no past, whose workers get a network adapter with e
 EFA, ZONE = "vpc.amazonaws.com/efa", {"topology.kubernetes.io/zone": "east-1a"}
 DRA_CLUSTER, H200 = "demo-dra", "h200"
 
-# By username, as printed beside each password.
+# The role that is printed beside each username and password.
 ROLES = {
     "admin": "admin of the portal",
     "lead": "lead of vision",

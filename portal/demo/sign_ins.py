@@ -1,4 +1,4 @@
-"""The demo's generated passwords, kept so that each start can print them again."""
+"""The demo's generated passwords, which are saved in the data folder so that each start can print them again."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -31,7 +31,7 @@ def issue_sign_ins() -> list[SignIn]:
 
 
 def read_sign_ins() -> list[SignIn]:
-    """None of them, if the file is gone or damaged."""
+    """Returns the saved sign-ins, or none if their file is missing or damaged."""
     try:
         return [SignIn(**entry) for entry in json.loads((settings.DATA_DIR / FILE_NAME).read_text())]
     except (FileNotFoundError, TypeError, ValueError):

@@ -1,1 +1,4 @@
-"""What holds for every form: it acts once, and what was typed into it is not lost."""
+"""Middleware for every form: one that is sent twice acts once, and one sent after its session ended is kept as a draft.
+
+The forms themselves are in `tenants.forms` and `scheduling.forms`. This package imports only `tenants`.
+"""

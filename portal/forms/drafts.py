@@ -1,6 +1,6 @@
-"""Keeps a form whose session has ended, and shows it again, unsent, once its sender has signed in.
+"""Saves a form whose session has ended as a draft, and shows it again once its sender has signed in.
 
-Only a form with a key that this portal signed is kept, and only a few for each person, so strangers can store nothing.
+Only a form with a key that this portal signed is saved, and only a few for each person, so strangers can store nothing.
 """
 
 import json
@@ -31,7 +31,7 @@ NOT_DONE = "Nothing was done. Please try again."
 
 
 def get_posted_values(request: HttpRequest) -> list[tuple[str, str]]:
-    """Returns what was posted, less the hidden tokens and any password."""
+    """Returns the posted names and values, without the hidden tokens and any password."""
     left_out = (*TOKEN_FIELDS, KEEP, GO_BACK)
     lists = ((name, values) for name, values in request.POST.lists() if not (name in left_out or "password" in name))
     return [(name, value) for name, values in lists for value in values]
@@ -67,7 +67,7 @@ def _save(key: FormKey, values: list[tuple[str, str]], back: str) -> None:
 
 
 def restore_draft(request: HttpRequest, get_response: Callable[[HttpRequest], HttpResponse]) -> HttpResponse:
-    """Answers a GET that names a draft with its page, whose form is bound to the draft and counts as not valid."""
+    """Returns the page for a GET that names a draft. Its form is bound to the draft, and counts as not valid."""
     assert request.user.pk
     key = FormKey(request.user.pk, request.GET[DRAFT], 0)
     request.GET = query = request.GET.copy()  # type: ignore[assignment]
@@ -86,7 +86,7 @@ def restore_draft(request: HttpRequest, get_response: Callable[[HttpRequest], Ht
         transaction.set_rollback(True)
     if response.status_code != 405:
         return response
-    # A button, whose address has no page of its own.
+    # The form was a lone button, whose address has no page of its own.
     list(messages.get_messages(request))
     messages.warning(request, NOT_DONE)
     return HttpResponseRedirect(draft["back"])

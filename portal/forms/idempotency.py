@@ -1,4 +1,4 @@
-"""Makes a form that is sent twice act once, and gives the second request the answer to the first.
+"""Makes a form that is sent twice act once, and gives the second request the response to the first.
 
 A receipt is inserted in the transaction of the view's first write. So a form that was refused or only previewed leaves
 none, a crash leaves both or neither, and the unique index decides between requests that arrive together. The view is
@@ -35,6 +35,8 @@ NO_ANSWER = "This form has already been acted on, so nothing was done again. Its
 
 
 class StoredResponse(TypedDict):
+    """What a receipt keeps of a response, apart from its body."""
+
     status: int
     headers: dict[str, str]
     cookies: list[str]
@@ -43,15 +45,15 @@ class StoredResponse(TypedDict):
 
 
 class AlreadyActed(Exception):
-    """Aborts the transaction of a request whose twin has a receipt."""
+    """Aborts the transaction of a request whose duplicate already has a receipt."""
 
 
 class FormSubmission:
-    """One request that sends a form."""
+    """One request that posts a form with a key."""
 
     def __init__(self, request: HttpRequest, key: FormKey) -> None:
         self.request, self.key, self.id = request, key, uuid4()
-        # A form and the consent to its question are one act.
+        # A form and its confirmation count as one submission.
         values = sorted(item for item in request.POST.lists() if item[0] not in (*TOKEN_FIELDS, CONFIRMED))
         self.form, self.digest = key.digest(request.path), key.digest(request.get_full_path(), values)
         self._receipts = FormReceipt.objects.filter(digest=self.digest)
@@ -73,7 +75,10 @@ class FormSubmission:
         return response
 
     def respond_in_another_session(self) -> HttpResponse | None:
-        """Answers a repeat whose sender is no longer signed in. Returns None if the form has not been acted on."""
+        """Responds to a duplicate whose sender is no longer signed in.
+
+        Returns None if the form has not been acted on.
+        """
         receipt = self._await_receipt()
         if receipt is None:
             return None
@@ -85,6 +90,7 @@ class FormSubmission:
         return redirect_to_login(self._page_sent_from())
 
     def _record_before_write(self, execute: Callable[..., Any], sql: str, *arguments: Any) -> Any:
+        """Inserts the receipt just before the view's first write. It is a database execute wrapper."""
         # Until one commits, each write checks again: a preview rolls the receipt back with its own writes.
         if not (self._is_recording or self._is_committed) and sql.lstrip().startswith(WRITES):
             self._is_recording = True
@@ -100,6 +106,7 @@ class FormSubmission:
         return execute(sql, *arguments)
 
     def _store(self, response: HttpResponse) -> None:
+        """Encrypts the response into the receipt, and deletes the form's older receipts and its drafts."""
         queued: Any = messages.get_messages(self.request)
         said = [] if queued.used else [(message.level, str(message)) for message in queued]
         if said:
@@ -115,11 +122,12 @@ class FormSubmission:
         with transaction.atomic():
             page = cipher.encrypt(response.content) if has_page else None
             self._receipts.update(answer=cipher.encrypt(json.dumps(answer).encode()), page=page)
-            # To go back to earlier values is a change too.
+            # Sending the form's earlier values again is a new change, so their receipts must go.
             FormReceipt.objects.filter(form=self.form).exclude(digest=self.digest).exclude(answer=None).delete()
             discard_drafts(self.request, self.key)
 
     def _replay_response(self) -> HttpResponse:
+        """Returns the stored response to the first request, or else a redirect that says it was acted on."""
         receipt = self._await_receipt()
         if receipt and receipt.answer:
             answer = self._decrypted(receipt.answer)
@@ -140,12 +148,14 @@ class FormSubmission:
         return HttpResponseRedirect(self._page_sent_from())
 
     def _page_sent_from(self) -> str:
-        """Returns the home page in place of the form's own address, which may take only a POST or show it empty."""
+        """Returns the referring page, or the home page if that is the form's own address, which may take only a POST."""
         page = referring_page(self.request)
         return "/" if page.partition("?")[0] == self.request.path else page
 
     def _await_receipt(self) -> FormReceipt | None:
-        """Waits for the request that acted to be answered. If its process died, it never will be."""
+        """Returns the receipt, after waiting a while for the first request's response, which never comes if its process
+        died.
+        """
         until, long_ago = time.monotonic() + WAIT_S, timezone.now() - timedelta(minutes=5)
         while self._receipts.filter(answer=None, created_at__gt=long_ago).exists() and time.monotonic() < until:
             time.sleep(POLL_S)
@@ -156,13 +166,14 @@ class FormSubmission:
         return answer
 
     def _replace_messages(self, said: list[tuple[int, str]]) -> None:
-        """Replaces the waiting messages, which are the first answer's or those of this request's own failure."""
+        """Replaces the queued messages, which are those of the first response or of this request's own failure."""
         list(messages.get_messages(self.request))
         for level, text in said:
             messages.add_message(self.request, level, text)
 
 
 def prune_receipts() -> None:
+    """Erases stored pages, which may show secrets, and deletes the receipts of forms whose keys have expired."""
     now = timezone.now()
     FormReceipt.objects.filter(created_at__lt=now - PAGE_TTL).exclude(page=None).update(page=None)
     FormReceipt.objects.filter(created_at__lt=now - LIFETIME).delete()

@@ -1,3 +1,5 @@
+"""The middleware that applies idempotency and drafts to every posted form."""
+
 from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse
@@ -14,7 +16,7 @@ class StaleCsrfToken(HttpResponse):
 
 
 def get_form_key(request: HttpRequest) -> FormKey | None:
-    """Returns the key of the form that was posted, once the middleware has read it."""
+    """Returns the key of the posted form, if the middleware has read one."""
     return vars(request).get("_form_key")
 
 
@@ -45,5 +47,5 @@ class FormMiddleware:
         return save_draft(request, key) if isinstance(response, StaleCsrfToken) else response
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
-        """Keeps a repeat out of the error log. `Submission.answer` replaces this response."""
+        """Keeps a duplicate submission out of the error log. `FormSubmission.answer` replaces this response."""
         return HttpResponse(status=409) if isinstance(exception, AlreadyActed) else None

@@ -1,3 +1,5 @@
+"""The task that deletes old receipts and drafts."""
+
 from celery import shared_task
 
 from portal.forms.drafts import prune_drafts

@@ -1,0 +1,1 @@
+"""Management commands that replace Django's own."""

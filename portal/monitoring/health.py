@@ -1,4 +1,4 @@
-"""For probes and Prometheus. None of these needs a sign-in, so only a scrape that brings a token names a tenant."""
+"""The routes /healthz, /readyz and /metrics. None needs a sign-in, so only a scrape with a token is shown tenants."""
 
 from collections.abc import Iterator
 
@@ -24,13 +24,17 @@ WITHOUT_TENANTS = b"# For the fairway_tenant_ series, send FAIRWAY_METRICS_TOKEN
 @login_not_required
 @require_safe
 def healthz(request: HttpRequest) -> HttpResponse:
-    """Asks nothing of the database: restarting the portal would not bring that back."""
+    """Answers the liveness probe.
+
+    It does not query the database, since restarting the portal would not bring that back.
+    """
     return _plain("ok")
 
 
 @login_not_required
 @require_safe
 def readyz(request: HttpRequest) -> HttpResponse:
+    """Answers the readiness probe, which passes if the database is reachable and migrated."""
     try:
         pending = not is_migrated(connection)
     except DatabaseError:
@@ -53,7 +57,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
 
 
 class FleetGauges(Collector):
-    """Read from the database at each scrape, so that every web process gives the same answer."""
+    """The gauges of pools, jobs and cycles. Each scrape reads the database, so that all web processes agree."""
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         gpus = GaugeMetricFamily("fairway_gpus", "GPUs found in the pool.", labels=["pool"])

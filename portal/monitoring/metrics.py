@@ -1,4 +1,4 @@
-"""The series about clusters and tenants. None is read from past attempts, so a long history costs a scrape nothing."""
+"""The Prometheus series of clusters and tenants. None is read from past attempts, so a long history slows no scrape."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -33,9 +33,9 @@ class WrongToken(Exception):
 
 
 def authenticate_scraper(request: HttpRequest) -> Actor | None:
-    """FAIRWAY_METRICS_TOKEN shows every tenant, and an API token its holder's own.
+    """Returns the actor whose tenants a scrape may see: all for FAIRWAY_METRICS_TOKEN, or else an API token's own.
 
-    A scrape with neither is shown no tenant or, once that setting is made, nothing.
+    A scrape with neither gets None, or is refused with `WrongToken` if FAIRWAY_METRICS_TOKEN is set.
     """
     scheme, _, secret = request.headers.get("Authorization", "").strip().partition(" ")
     own, secret = settings.FAIRWAY_METRICS_TOKEN, secret.strip()
@@ -51,7 +51,7 @@ def authenticate_scraper(request: HttpRequest) -> Actor | None:
 
 
 class ClusterGauges(Collector):
-    """They name no tenant."""
+    """The gauges of each cluster's health, which name no tenant."""
 
     def collect(self) -> Iterator[Metric]:
         def gauge(name: str, text: str) -> GaugeMetricFamily:
@@ -77,7 +77,7 @@ class ClusterGauges(Collector):
 
 
 class TenantSeries(Collector):
-    """Of teams only, so that a sum over them counts nothing twice."""
+    """The series of the teams that an actor may see. Departments are left out, so that a sum counts nothing twice."""
 
     def __init__(self, actor: Actor) -> None:
         self.actor = actor
@@ -128,7 +128,7 @@ class TenantSeries(Collector):
             key = [tally.tenant.name, tally.pool.name]
             counts = accumulate(tally.waits.get(bound, 0) for bound in Tally.WAIT_BOUNDS)
             waits.add_metric(key, list(zip(Tally.WAIT_BOUNDS, counts, strict=True)), tally.waited_s)
-            # Zeros too, or Prometheus would miss the first of each.
+            # Zeros are exported too, or Prometheus would miss the first increase of each counter.
             for reason in Attempt.Reason.values:
                 preemptions.add_metric([*key, reason], tally.preemptions.get(reason, 0))
             for outcome in Attempt.Outcome.values:

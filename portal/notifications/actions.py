@@ -1,4 +1,4 @@
-"""Reading the inbox, choosing what is sent where, and allowing hosts."""
+"""The actions on notifications: marking them as read, setting preferences, and managing webhooks and their hosts."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -30,19 +30,20 @@ BETWEEN_TESTS = timedelta(seconds=10)
 
 
 def mark_read(ids: Collection[int] | None, *, actor: Actor) -> int:
-    """None: all of them. Reading changes nothing for anyone else, so it is not audited."""
+    """Marks these notifications as read, or all if `ids` is None. It affects nobody else, so it is not audited."""
     unread = Notification.objects.visible_to(actor).unread()
     return (unread if ids is None else unread.filter(pk__in=ids)).update(read_at=timezone.now())
 
 
 def get_preferences(actor: Actor) -> dict[str, Any]:
+    """Returns the kinds of notification that the person gets in the inbox, and by email."""
     chosen = Preferences.objects.filter(user=_person(actor)).first() or Preferences()
     return {"inbox": _other_than(chosen.not_in_inbox), "email": _other_than(chosen.not_by_email)}
 
 
 @transaction.atomic
 def set_preferences(values: Any, *, actor: Actor) -> None:
-    """What is left out stays as it was."""
+    """Changes the person's preferences. A channel that is left out stays as it was."""
     person = User.objects.select_for_update(no_key=True).get(pk=_person(actor).pk)
     old = get_preferences(actor)
     asked = old | validated(PreferencesSpec(data=values))
@@ -54,7 +55,7 @@ def set_preferences(values: Any, *, actor: Actor) -> None:
 
 @transaction.atomic
 def add_webhook(tenant: Tenant | None, values: Any, *, actor: Actor) -> Webhook:
-    """With no tenant, it is the actor's own."""
+    """Adds a webhook for a tenant or, if that is None, for the actor."""
     if tenant:
         actor.require(Role.LEAD, tenant.pk)
         tenant.require_not_removed()
@@ -100,7 +101,7 @@ def take_over_webhook(webhook: Webhook, *, actor: Actor) -> Webhook:
 
 @transaction.atomic
 def remove_webhook(webhook: Webhook, *, actor: Actor) -> None:
-    """What was still to be sent to it goes too."""
+    """Deletes a webhook, with the deliveries that were still to be sent to it."""
     webhook = _lock_webhook(webhook, actor)
     record("webhook.remove", webhook, actor=actor, tenant=webhook.tenant, old=_audited_fields(webhook))
     webhook.delete()
@@ -108,7 +109,7 @@ def remove_webhook(webhook: Webhook, *, actor: Actor) -> None:
 
 @transaction.atomic
 def send_test(webhook: Webhook | None, *, actor: Actor) -> Delivery:
-    """With no webhook, by mail to the actor. A worker sends it as it does any other, but tries only once."""
+    """Queues a test message for a webhook or, if that is None, for the actor's email. A worker tries it only once."""
     now, target = timezone.now(), _lock_webhook(webhook, actor) if webhook else _get_mail_recipient(actor)
     to = {"webhook": webhook, "user_id": webhook.user_id if webhook else actor.user_id}
     if Delivery.objects.filter(**to, topic="test", at__gt=now - BETWEEN_TESTS).exists():
@@ -132,7 +133,7 @@ def allow_host(values: Any, *, actor: Actor) -> AllowedHost:
 
 @transaction.atomic
 def disallow_host(host: AllowedHost, *, actor: Actor) -> None:
-    """Its webhooks stay, but nothing more is sent to them, not even what is waiting."""
+    """Stops all deliveries to a host, pending ones included. Its webhooks are kept."""
     actor.require_admin()
     record("webhook.disallow_host", host, actor=actor)
     host.delete()
@@ -154,6 +155,7 @@ def _get_mail_recipient(actor: Actor) -> User:
 
 
 def _lock_webhook(webhook: Webhook, actor: Actor) -> Webhook:
+    """Returns the webhook under a row lock, or raises NotFound if the actor may not manage it."""
     if (
         found := Webhook.objects.visible_to(actor)
         .select_for_update(of=["self"], no_key=True)

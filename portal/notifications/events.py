@@ -1,4 +1,4 @@
-"""What there is to tell, and whom it concerns, before it is addressed to anyone."""
+"""The types of what people are notified of, before it is addressed to anyone: events, topics and conditions."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -9,12 +9,12 @@ from django.db import models
 
 from tenants.actor import Role
 
-ADMIN = "admin"  # beside the roles in a tenant, as what a reader must be
+ADMIN = "admin"  # in place of a role, for an event that only admins may read
 JOB_TOPICS = "job."  # begins the name of each topic whose subjects are jobs
 
 
 class Kind(models.TextChoices):
-    """What a person turns on and off."""
+    """A group of topics that a person can turn on or off."""
 
     APPROVALS = "approvals"
     NOTICES = "notices"
@@ -34,9 +34,11 @@ KIND_DESCRIPTIONS = {
 
 @dataclass(frozen=True)
 class Topic:
+    """A type of event, such as `job.failed`."""
+
     name: str  # stable, for a webhook's receiver
     kind: Kind
-    # The title of several that were folded into one, such as "{count} jobs failed". Empty: each stands alone.
+    # The title of a summary of several, such as "{count} jobs failed". If it is empty, events are never merged.
     summary: str = ""
     is_urgent: bool = False  # its reader has minutes to act, so it is never held back for long
 
@@ -47,27 +49,29 @@ class Topic:
 
 @dataclass(frozen=True)
 class Event:
+    """Something that happened, with the rules for who is notified of it."""
+
     topic: Topic
     title: str
     text: str
     path: str
     at: datetime | None = None  # None: it was found just now
-    # What it is about, such as a job's id. A summary counts each subject once, and keeps the latest news of it.
+    # What the event is about, such as a job's id. A summary counts each subject once, with its latest event.
     subject: int | str = field(default_factory=lambda: uuid4().hex)
     tenant_id: int | None = None
-    needs: str = Role.VIEWER  # to read it: a role in that tenant, or ADMIN
+    needs: str = Role.VIEWER  # the role in that tenant that a reader needs, or ADMIN
     people: Collection[int | None] = ()
     leads: bool = False
     admins: bool = False
     admins_if_nobody: bool = False  # someone has to act on it, even in a team with no lead
-    teams: Collection[int] = ()  # for news of no one tenant: all in these teams
-    by: str = ""  # who did it, and needs no telling
+    teams: Collection[int] = ()  # for an event of no single tenant: the members of these teams
+    by: str = ""  # who caused it, and is not notified
 
 
 @dataclass(frozen=True)
 class Condition:
-    """Something that holds now. It is told when it begins, and again only after it has been over for `quiet_s`."""
+    """A state that holds now. Its event is sent when it begins, and again only after it has been over for `quiet_s`."""
 
     key: str
-    event: Event | None  # None: overtaken by another, and so only remembered
+    event: Event | None  # None if another condition supersedes it, so that it is only remembered
     quiet_s: int = 3600

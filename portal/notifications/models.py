@@ -1,3 +1,5 @@
+"""The inbox, the outbox of deliveries, webhooks, preferences, and the collector's progress."""
+
 import uuid
 from typing import Self
 
@@ -9,10 +11,10 @@ from tenants.models import Tenant, Token, User, clock
 
 
 class Progress(models.Model):
-    """One row: how far the logs have been read, and which conditions have been told."""
+    """The one row that says how far the logs have been read, and which conditions people have been notified of."""
 
     version = models.BigIntegerField(default=0)  # of two workers that read the same one, only the first may write
-    bookmarks = models.JSONField(default=dict)  # by log
+    bookmarks = models.JSONField(default=dict)  # a LogCursor for each log
     told = models.JSONField(default=dict)  # by condition: its quiet time, and since when it has been over
 
     def __str__(self) -> str:
@@ -20,7 +22,10 @@ class Progress(models.Model):
 
 
 class Preferences(models.Model):
-    """Kept as what is turned off, so that a person with no row, and a kind added later, get everything."""
+    """The kinds that a person has turned off.
+
+    So a person with no row gets everything, as all do of a kind added later.
+    """
 
     user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
     not_in_inbox = models.JSONField(default=list)
@@ -32,7 +37,7 @@ class Preferences(models.Model):
 
 
 class AllowedHost(models.Model):
-    """Webhooks may be sent here, and nowhere else."""
+    """An origin to which an admin allows webhooks to be sent."""
 
     origin = models.CharField(max_length=300, unique=True)  # scheme, host and any unusual port
 
@@ -45,13 +50,13 @@ class AllowedHost(models.Model):
 
 class WebhookQuerySet(models.QuerySet["Webhook"]):
     def visible_to(self, actor: Actor) -> Self:
-        """A team's are its leads' business, and a personal one its owner's."""
+        """Keeps the actor's own webhooks, and those of the tenants that they lead."""
         led = models.Q(tenant__in=actor.tenant_ids(Role.LEAD))
         return self if actor.is_admin else self.filter(led | models.Q(user=actor.user_id or 0))
 
 
 class Webhook(models.Model):
-    """A person's or a tenant's. Its URL is as much a credential as its secret: only `origin` may be shown."""
+    """A person's or a tenant's webhook. Its URL is as much a credential as its secret: only `origin` may be shown."""
 
     name = models.CharField(max_length=100)
     user = models.ForeignKey(User, models.CASCADE, null=True, related_name="+")
@@ -61,7 +66,7 @@ class Webhook(models.Model):
     secret = models.CharField(max_length=100)
     kinds = models.JSONField()
     created_by = models.CharField(max_length=200)
-    # A tenant's is sent to only while its sponsor leads the tenant, and the token that added it is live.
+    # A tenant's webhook is used only while its sponsor leads the tenant, and the token that added it is live.
     sponsor = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     token = models.ForeignKey(Token, models.PROTECT, null=True, related_name="+")
 
@@ -81,7 +86,7 @@ class Webhook(models.Model):
 
 
 class Message(models.Model):
-    """One piece of news, or several of one topic and tenant that were folded together."""
+    """The text of one event, or a summary of several of one topic and tenant."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="+")
     needs = models.CharField(max_length=20, default=Role.VIEWER)
@@ -108,7 +113,9 @@ class Message(models.Model):
 
 
 def _readable_by(actor: Actor) -> models.Q:
-    """Asked at each reading, so that what was told of a tenant goes when the role in it does."""
+    """Returns the filter for the messages that the actor may read now, so that losing a role hides its tenant's
+    messages.
+    """
     if actor.is_admin:
         return ~models.Q(pk=None)
     readable = models.Q(tenant=None) & ~models.Q(needs=ADMIN)
@@ -126,7 +133,7 @@ class NotificationQuerySet(models.QuerySet["Notification"]):
 
 
 class Notification(Message):
-    """In a person's inbox."""
+    """A message in a person's inbox."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="+")
     read_at = models.DateTimeField(null=True)
@@ -145,7 +152,7 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
         return self if actor.is_admin else self.filter(led | models.Q(user=actor.user_id or 0), _readable_by(actor))
 
     def read_by(self, actor: Actor) -> Self:
-        """Keeps those that this person was sent, also through the webhook of a team that they are in."""
+        """Keeps the deliveries that this person was sent, also through the webhook of a team that they are in."""
         shared = models.Q(webhook__tenant__in=actor.tenant_ids(Role.VIEWER))
         return self if actor.is_admin else self.filter(shared | models.Q(user=actor.user_id or 0), _readable_by(actor))
 
@@ -153,12 +160,12 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
         return self.filter(state=Delivery.State.PENDING)
 
     def troubled(self) -> Self:
-        """Given up, or waiting for another try."""
+        """Keeps the deliveries whose latest try failed, whether or not they will be retried."""
         return self.exclude(error="")
 
 
 class Delivery(Message):
-    """To a webhook or, without one, to a person's email address."""
+    """A message to send to a webhook or, without one, to a person's email address."""
 
     class State(models.TextChoices):
         PENDING = "pending"

@@ -1,4 +1,4 @@
-"""What becomes of webhooks when a tenant or a person is restored, or a token is rotated."""
+"""Signal receivers that update webhooks when a tenant or a person is restored, or a token is rotated."""
 
 from django.dispatch import receiver
 

@@ -1,3 +1,5 @@
+"""The serializers that check preferences, webhooks and allowed hosts."""
+
 import base64
 import re
 import secrets
@@ -21,7 +23,10 @@ def new_secret() -> str:
 
 
 def parse_origin(url: str) -> str:
-    """Its scheme, host and port, in one spelling. Whatever two parsers might read differently is refused."""
+    """Returns a URL's scheme, host and port in one spelling.
+
+    It refuses a URL that two parsers might read differently.
+    """
     with suppress(ValueError):
         parts = urlsplit(url)
         is_plain = re.fullmatch(r"[!-~]+", url) and re.fullmatch(

@@ -1,4 +1,4 @@
-"""Whether a team's webhook may still be sent to. Only whoever added it has seen its URL, which may be their own."""
+"""Suspends a team's webhook when its sponsor leaves. Only whoever added it has seen its URL, which may be their own."""
 
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from tenants.actor import Actor, Role
 
 
 def why_suspended(webhook: Webhook, now: datetime, known: dict[int, Actor] | None = None) -> str:
-    """Returns a sentence, or nothing if it may be sent to. `known` holds people's rights that were read already."""
+    """Returns why the webhook is suspended, or "" if it is not. `known` caches people's rights."""
     token, sponsor = webhook.token, webhook.sponsor
     if webhook.tenant_id is None:
         return ""

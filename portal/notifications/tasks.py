@@ -1,4 +1,7 @@
-"""Each task holds one thread at most, however slow it is, so the control cycles have the rest."""
+"""The tasks that collect, send and prune notifications.
+
+Each takes one thread at most, which leaves the rest to cycles.
+"""
 
 import time
 from collections.abc import Iterator
@@ -39,7 +42,7 @@ def deliver() -> None:
 
 @contextmanager
 def _try_lock(name: str) -> Iterator[bool]:
-    """It only saves threads: the rows are what keep two workers from doing a thing twice."""
+    """Yields whether this worker got the lock. It only saves threads: the rows are what prevent duplicates."""
     key = f"notifications-{name}"
     is_mine = cache.add(key, True, LOCK_TIMEOUT_S)
     try:
@@ -50,10 +53,11 @@ def _try_lock(name: str) -> Iterator[bool]:
 
 
 INBOX_KEPT_FOR, DELIVERIES_KEPT_FOR = timedelta(days=90), timedelta(days=14)
-BATCH = 1000  # a transaction, so that none keeps SQLite's one writer for long
+BATCH = 1000  # rows in a transaction, so that none holds SQLite's write lock for long
 
 
 def prune() -> None:
+    """Deletes old notifications and deliveries, and the webhooks of removed people and tenants."""
     now = timezone.now()
     _delete(Notification.objects.filter(at__lt=now - INBOX_KEPT_FOR))
     _delete(Delivery.objects.filter(at__lt=now - DELIVERIES_KEPT_FOR))

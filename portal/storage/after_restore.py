@@ -1,4 +1,4 @@
-"""Makes a database that has gone back in time safe beside clusters and pipelines that have not."""
+"""Makes a restored database safe to use beside clusters and pipelines that have moved on since its backup."""
 
 from datetime import datetime
 
@@ -14,15 +14,18 @@ from tenants.actor import Actor
 from tenants.models import AuditEntry, Cluster
 
 RESTORE = "portal.restore"
-# Their ids are known outside: in the names of Jobs and Services, in attempts' tokens, and to pipelines.
+# The ids of these models are known outside: in the names of Jobs and Services, in attempts' tokens, and to pipelines.
 KNOWN_OUTSIDE: dict[type[Model], str] = {Attempt: "started_at", Job: "submitted_at", Sweep: "submitted_at"}
-# More than a portal can give out. Going by the clock also clears the ids of an earlier restore of the same backup.
+# More ids than a portal can use. Going by the clock also skips those of an earlier restore of the same backup.
 IDS_A_SECOND, IDS_IN_A_BURST = 1000, 100_000
 
 
 @transaction.atomic
 def mark_restored(*, actor: Actor) -> list[Cluster]:
-    """Returns the clusters that are now only observed: a cycle would stop each job there that the backup lacks."""
+    """Skips the ids that lost rows may have had, switches real clusters to observe mode, and returns those clusters.
+
+    In a managed cluster, a cycle would stop each job that the backup lacks.
+    """
     actor.require_admin()
     now = timezone.now()
     founded = AuditEntry.objects.values_list("at", flat=True).last() or now

@@ -1,4 +1,4 @@
-"""An embedded portal's backup: a zip file of its database and its secret key."""
+"""Writes and restores the backup of an embedded portal: a zip file of its database and its secret key."""
 
 import shutil
 import sqlite3
@@ -32,7 +32,10 @@ class Restored:
 
 
 def write_backup(file: Path) -> None:
-    """Of one moment, while the portal goes on writing. It migrates nothing, so it can come before an upgrade."""
+    """Writes a consistent backup while the portal keeps running.
+
+    It migrates nothing, so it can come before an upgrade.
+    """
     database = _database("Back PostgreSQL up with pg_dump.")
     if not database.exists():
         raise NotFound(f"There is no portal in {database.parent}. Set FAIRWAY_DATA_DIR to its folder.")
@@ -50,7 +53,10 @@ def write_backup(file: Path) -> None:
 
 
 def restore_backup(file: Path, *, actor: Actor) -> Restored:
-    """The database appears in the data folder only once it is checked, migrated and safe to serve."""
+    """Restores a backup into an empty data folder.
+
+    The database appears only once it is checked, migrated and safe to serve.
+    """
     database = _database("Restore it into a data folder without DATABASE_URL, then move that to PostgreSQL.")
     if taken := [path for path in (database, Path(f"{database}-wal")) if path.exists()]:
         raise Conflict(
@@ -74,13 +80,17 @@ def restore_backup(file: Path, *, actor: Actor) -> Restored:
 
 
 def _database(otherwise: str) -> Path:
+    """Returns the path of the SQLite database. On PostgreSQL it refuses, with the advice in `otherwise`."""
     if connection.vendor != "sqlite":
         raise Conflict("not_embedded", f"This is for a portal on SQLite, and DATABASE_URL names a server. {otherwise}")
     return Path(connection.settings_dict["NAME"])
 
 
 def _is_a_backup(file: Path) -> bool:
-    """Being a zip file is not enough. Even a database can pass for one, since the archive's volumes are."""
+    """Whether the file is a zip that holds a database.
+
+    A database itself can pass for a zip, since archive volumes are zips.
+    """
     try:
         with zipfile.ZipFile(file) as archive:
             return DATABASE_FILE in archive.namelist()
@@ -89,7 +99,7 @@ def _is_a_backup(file: Path) -> bool:
 
 
 def _unpack(file: Path, copy: Path) -> str:
-    """Returns the secret key."""
+    """Copies the backup's database to `copy`, and returns its secret key, or "" if it is a bare database."""
     with file.open("rb") as stream:
         is_bare = stream.read(len(SQLITE_MARK)) == SQLITE_MARK
     if is_bare:  # as `sqlite3 .backup` makes
@@ -124,6 +134,7 @@ def _check_integrity(copy: Path, name: Path) -> None:
 
 @contextmanager
 def _connected_to(database: Path) -> Iterator[None]:
+    """Points Django's connection at another SQLite file during the block."""
     usual = connection.settings_dict["NAME"]
     connection.close()
     connection.settings_dict["NAME"] = database

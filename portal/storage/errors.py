@@ -1,4 +1,4 @@
-"""Tells a full disk, and a database that is away for now, from a fault of the portal's own."""
+"""Classifies database errors, to tell a full disk or a passing outage from a bug in the portal."""
 
 import sqlite3
 

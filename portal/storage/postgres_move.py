@@ -26,7 +26,7 @@ FILLED_BY_MIGRATING = (Change, ContentType, Permission, Tier)
 
 
 def move_to_postgres(database: Path) -> dict[str, int]:
-    """All or nothing, into the migrated default database. Returns the rows of each table. The file is only read."""
+    """Copies all rows into the migrated default database in one transaction, and returns the count for each table."""
     target = connections[DEFAULT_DB_ALIAS]
     models = [
         model for model in apps.get_models(include_auto_created=True) if model._meta.managed and not model._meta.proxy
@@ -53,6 +53,7 @@ def _open(database: Path) -> BaseDatabaseWrapper:
 
 
 def _clear(target: BaseDatabaseWrapper, models: list[type[Model]]) -> None:
+    """Locks and empties the target's tables. It refuses if they hold more than migrating puts there."""
     tables = [model._meta.db_table for model in models]
     with target.cursor() as cursor:
         cursor.execute(f"LOCK TABLE {', '.join(map(target.ops.quote_name, tables))}")
@@ -86,7 +87,7 @@ def _copy(model: type[Model], source: BaseDatabaseWrapper, target: BaseDatabaseW
 
 
 def _rows(model: type[Model], fields: list["Field[Any, Any]"], target: BaseDatabaseWrapper) -> Iterator[list[Any]]:
-    """JSON goes over as text, which keeps its null apart from SQL's."""
+    """Yields a table's rows as the target takes them. JSON is copied as text, which keeps its null apart from SQL's."""
     as_text = [isinstance(field, JSONField) for field in fields]
     columns = [Cast(f.attname, TextField()) if text else F(f.attname) for f, text in zip(fields, as_text, strict=True)]
     for row in model._base_manager.using(SOURCE).order_by("pk").values_list(*columns).iterator(ROWS_AT_A_TIME):

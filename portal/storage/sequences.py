@@ -1,11 +1,11 @@
-"""The last id that a table has given out, which outlives the row that had it."""
+"""Reads and sets a table's id sequence, on SQLite and PostgreSQL."""
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
 
 def last_id(connection: BaseDatabaseWrapper, model: type[Model]) -> int:
-    """0 if it has given out none."""
+    """Returns the last id that the table has given out, even if that row is deleted, or 0 if there was none."""
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
             cursor.execute("SELECT seq FROM sqlite_sequence WHERE name = %s", [model._meta.db_table])

@@ -1,4 +1,4 @@
-"""A process that stalls inside a transaction would keep its locks, and every cycle would wait for them."""
+"""Has PostgreSQL end a session that stalls inside a transaction, since every cycle would wait for its locks."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ TIMEOUTS = ("idle_in_transaction_session_timeout", "tcp_user_timeout")
 
 
 def enable_transaction_timeouts(**_: Any) -> None:
-    """For web processes and workers. A command may think for longer, and has someone watching it."""
+    """Sets the timeouts on each new connection.
+
+    Only web processes and workers call it, since a command may pause longer.
+    """
     connection_created.connect(_set_timeouts)
 
 

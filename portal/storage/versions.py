@@ -1,4 +1,4 @@
-"""How a database's tables stand to this version of Fairway."""
+"""Compares a database's migrations with those of this version of Fairway."""
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.migrations.executor import MigrationExecutor
@@ -7,6 +7,7 @@ from tenants.errors import Refusal
 
 
 def require_known_version(connection: BaseDatabaseWrapper, name: object) -> None:
+    """Refuses a database that is not Fairway's, or that a newer version has migrated."""
     loader = MigrationExecutor(connection).loader
     if not any(app == "tenants" for app, _ in loader.applied_migrations):
         raise Refusal("not_a_portal", f"{name} is not the database of a Fairway portal.")

@@ -1,4 +1,4 @@
-"""What the frame of every page shows. Each value is lazy, so that a live part pays for none of it."""
+"""The context processor for the navigation of every page. Its values are lazy, so an htmx fragment costs no query."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Errors: a page for people and, under /api/, a problem document for programs."""
+"""The error handlers, which return a page or, under /api/, a problem document."""
 
 import sys
 from typing import Any
@@ -40,7 +40,10 @@ def error_response(request: HttpRequest, status: int, code: str, detail: str) ->
 
 
 def _unsent_form(request: HttpRequest, status: int) -> dict[str, Any]:
-    """Puts the posted form into its error page, which needs no database. Its key is kept, so it still acts once."""
+    """Returns the context that lets an error page send the form again.
+
+    It needs no database, and keeps the form's key.
+    """
     values, tokens = get_posted_values(request), [(name, request.POST.get(name, "")) for name in TOKEN_FIELDS]
     may_pass = status in (409, 429) or status >= 500
     return {"unsent": tokens + values, "may_resend": may_pass, "has_typing": bool(values)}

@@ -1,3 +1,5 @@
+"""The middleware that turns refusals into error pages."""
+
 from collections.abc import Callable
 
 from django.conf import settings
@@ -32,7 +34,10 @@ class PageMiddleware:
 
 
 def _refuse_malformed(request: HttpRequest) -> HttpResponse | None:
-    """PostgreSQL cannot even be asked about a NUL. The API makes these checks itself, and names the field."""
+    """Returns an error page for a request that is too large or holds a NUL, which PostgreSQL cannot be asked about.
+
+    The API makes these checks itself, and names the field.
+    """
     if request.path.startswith("/api/"):
         return None
     length = request.headers.get("Content-Length", "")

@@ -1,4 +1,4 @@
-"""Backing up, restoring, and moving from SQLite to PostgreSQL."""
+"""The commands that back up, restore, and move a portal from SQLite to PostgreSQL."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Audit entries, and the jobs that they expose, as lines of output."""
+"""Formats audit entries, and the jobs that a change exposes to reclaim, as lines of output."""
 
 import json
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def describe_change(change: "AuditEntry") -> str:
-    """Such as `quota.update vision in h100: guaranteed 8 -> 16`."""
+    """Returns an audit entry as one line, such as `quota.update vision in h100: guaranteed 8 -> 16`."""
     values = [
         f"{field} {_format_value(change.old[field])} -> {_format_value(value)}"
         if field in change.old

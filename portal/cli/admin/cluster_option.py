@@ -1,4 +1,4 @@
-"""Which cluster a command is about."""
+"""The `--cluster` option, and the rule for which cluster is meant without it."""
 
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ cluster_option = click.option("--cluster", "name", metavar="NAME", help="Needed 
 
 
 def select_cluster(name: str | None) -> "Cluster":
-    """The one named, or else the only real one, or else the only one."""
+    """Returns the named cluster, or else the only real one, or else the only one."""
     from tenants.models import Cluster
 
     clusters = list(Cluster.objects.all())

@@ -1,4 +1,4 @@
-"""Looking at a real cluster before trusting Fairway with it. These need its credentials, as a worker has them."""
+"""The commands that inspect a real cluster: `doctor`, `diff` and `import`. Like a worker, they need its credentials."""
 
 import json
 from collections import Counter
@@ -20,6 +20,7 @@ MARGIN = " " * 9
 
 @contextmanager
 def reporting_unreachable() -> Iterator[None]:
+    """Ends the command with advice if the cluster cannot be reached inside the block."""
     from scheduling.clusters.base import ClusterUnavailable
 
     try:

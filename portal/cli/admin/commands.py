@@ -1,3 +1,5 @@
+"""The `fairway admin` group, and its commands for the platform file, tokens, people and traces."""
+
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -14,7 +16,7 @@ from portal.cli.client.output import say, show
 from portal.cli.local import opened_portal
 from tenants.errors import NotFound, Refusal
 
-# As in tenants.actor, which would load Django.
+# These repeat tenants.actor, whose import would load Django.
 ROLES, SCOPES = ("viewer", "member", "lead"), ("read", "submit", "cancel", "manage")
 
 

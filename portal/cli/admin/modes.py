@@ -1,4 +1,4 @@
-"""Taking a cluster on, standing back from it, and handing it back."""
+"""The commands that change a cluster's mode: `manage`, `observe` and `release`."""
 
 import time
 from typing import TYPE_CHECKING
@@ -85,6 +85,7 @@ def release(name: str | None, timeout: int) -> None:
 
 
 def _await_hand_back(cluster: "Cluster", deadline: float) -> None:
+    """Waits until a released cluster is handed back, and runs its control cycles if no worker does."""
     from django.utils import timezone
 
     from scheduling.control.cycle import run_cycle

@@ -1,4 +1,4 @@
-"""Listing removed teams and departments, and restoring one."""
+"""The commands that list removed tenants and restore one."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""Printing what a cluster is to hold. It connects to none."""
+"""`fairway admin render`, which prints a cluster's manifests without connecting to it."""
 
 import re
 
@@ -69,6 +69,7 @@ def render(
 
 
 def _load_cluster_settings(name: str | None) -> tuple[str, str, bool]:
+    """Returns the cluster's queueing system, its DRA quota mode and whether it reads NUMA topology."""
     with opened_portal():
         from tenants.models import Cluster
 

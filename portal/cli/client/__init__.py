@@ -1,0 +1,1 @@
+"""The commands that call a portal's REST API, such as `fairway submit`. They import neither Django nor `scheduling`."""

@@ -1,4 +1,4 @@
-"""Requests for quota and for new teams, and an admin's decisions on them."""
+"""The commands that list, approve and refuse requests for quota or for a new team."""
 
 from typing import Any
 
@@ -61,6 +61,7 @@ def _route(new_team: bool) -> str:
 
 
 def _subject(request: dict[str, Any]) -> str:
+    """Describes what a request asks for."""
     if "pool" not in request:
         return f"a team named {request['name']}"
     amounts = [f"{name} +{request[name]}" for name in ("guaranteed", "limit") if request[name]]

@@ -1,4 +1,4 @@
-"""What every client command shares: --json, --retry-for, and how a problem ends it."""
+"""What every client command shares: --json, --retry-for, the API client and the handling of errors."""
 
 from typing import Any
 
@@ -14,6 +14,8 @@ ID = click.IntRange(1, 2**62)
 
 
 class ClientCommand(click.Command):
+    """A command with --json and --retry-for, which prints a `Problem` and exits with its status."""
+
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self.params += [
@@ -40,9 +42,10 @@ class ClientCommand(click.Command):
 
 
 def connect(login: tuple[str, str] | None = None) -> PortalClient:
+    """Returns an API client for this URL and token, or else for the user's login."""
     return PortalClient(*(login or find_login()), retry_for_s=click.get_current_context().meta["retry_for"])
 
 
 def omit_empty(**values: Any) -> dict[str, Any]:
-    """Without the options that were left out."""
+    """Returns the values without those of the options that were left out."""
     return {name: value for name, value in values.items() if value not in (None, (), [], {})}

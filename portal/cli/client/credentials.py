@@ -1,4 +1,4 @@
-"""Which portal to call, and with what token: the environment first, then the login file."""
+"""Finds, checks and saves the portal's URL and the token. The environment takes precedence over the login file."""
 
 import json
 import os
@@ -17,7 +17,7 @@ def login_file() -> Path:
 
 
 def find_login() -> tuple[str, str]:
-    """The URL and the token. A saved token is only ever paired with the URL that it was saved for."""
+    """Returns the portal's URL and the token. A saved token is only ever paired with the URL that it was saved for."""
     url, token = (os.environ.get(name, "").strip() for name in ("FAIRWAY_URL", "FAIRWAY_TOKEN"))
     saved_url, saved_token = ("", "") if url and token else _saved_login()
     if not (url or saved_url):
@@ -29,7 +29,7 @@ def find_login() -> tuple[str, str]:
 
 
 def clean_url(text: str) -> str:
-    """The portal's root, also when the API's is given."""
+    """Checks a URL and returns the portal's root, also when the API's root is given."""
     url = text.strip().rstrip("/").removesuffix("/api/v1")
     with suppress(ValueError):  # a label of the host that is empty or too long
         is_plain = re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#]", url)
@@ -45,7 +45,7 @@ def clean_token(text: str) -> str:
 
 
 def save_login(url: str, token: str) -> None:
-    """A temporary file is private from its first byte, and moving it into place leaves no half-written login."""
+    """Writes the login file, by way of a temporary file that is private from its first byte."""
     path = login_file()
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,11 +1,11 @@
-"""How a client command ends. Pipelines branch on these numbers, so none ever changes its meaning."""
+"""The exit codes and errors of client commands. Pipelines branch on the codes, so none may change its meaning."""
 
 from enum import IntEnum
 from typing import Any
 
 
 class Exit(IntEnum):
-    """Those that a job causes are named as the API names its `result`. 2, for a wrong option, is click's."""
+    """A command's exit code. Those that a job causes are named after its `result` in the API; click uses 2 itself."""
 
     SUCCEEDED = 0
     FAILED = 1
@@ -19,7 +19,7 @@ class Exit(IntEnum):
 
 
 class Problem(Exception):
-    """Why a command cannot go on, in the form of the API's problem documents."""
+    """An error that ends a command, with the fields of the API's problem documents."""
 
     def __init__(self, status: Exit, code: str, detail: str, errors: list[dict[str, Any]] | None = None) -> None:
         super().__init__(detail)

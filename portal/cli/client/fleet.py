@@ -1,4 +1,4 @@
-"""Taking nodes out of service: cordons, drains and maintenance windows."""
+"""The commands that take nodes out of service: cordons, drains and maintenance windows."""
 
 from collections import defaultdict
 from typing import Any

@@ -1,4 +1,4 @@
-"""Follows a job to its end: why it waits, each start and stop, and its log."""
+"""Follows a job to its end, and prints its pending reason, each start and stop, and its log."""
 
 import time
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Chunk = dict[str, Any]  # of a log
 
 FOLLOW_RETRY_S = 600  # jobs run on while the portal restarts, and so should their pipelines
 FIRST_POLL_S, RUNNING_POLL_S, WAITING_POLL_S = 0.1, 1, 3
-SAME_REASON_EVERY_S = 60  # its figures change with every job that comes or goes
+SAME_REASON_EVERY_S = 60  # a reason's figures change with every job that comes or goes
 ENDINGS = {
     "succeeded": "succeeded",
     "failed": "failed",
@@ -27,7 +27,7 @@ ENDINGS = {
 
 @dataclass
 class LogReader:
-    """One worker's log, read attempt after attempt with nothing repeated."""
+    """Reads one worker's log across attempts, and repeats nothing."""
 
     job_id: int
     show: Callable[[Chunk], None]
@@ -58,7 +58,7 @@ def print_chunk(chunk: Chunk, *, err: bool = False) -> None:
 
 @dataclass
 class ProgressPrinter:
-    """Says each thing once."""
+    """Prints each start, stop and pending reason of a job once."""
 
     _said: set[tuple[int, str]] = field(default_factory=set)
     _reason: tuple[int, str] = (0, "")
@@ -95,7 +95,7 @@ def describe_outcome(attempt: dict[str, Any]) -> str:
 
 
 def describe_wait(waiting: dict[str, Any]) -> str:
-    """Also of a dry run's forecast."""
+    """Describes the pending reason, queue position and start estimate of a waiting job or a dry run."""
     sentences = [waiting["text"]]
     if waiting["position"]:
         sentences.append(f"It is number {waiting['position']:,} in the queue.")
@@ -108,7 +108,10 @@ def describe_wait(waiting: dict[str, Any]) -> str:
 
 
 def follow(portal: PortalClient, job_id: int, log: LogReader | None, *, timeout_s: float | None = None) -> Job:
-    """Returns the job once it has ended and its log is read, or once the one attempt that was asked for is."""
+    """Polls a job until it has ended and its log is read, and returns it.
+
+    If `log` is for one attempt only, it returns once that attempt's log is read.
+    """
     progress, began = ProgressPrinter(), time.monotonic()
     pause = FIRST_POLL_S
     while True:
@@ -132,7 +135,7 @@ def follow(portal: PortalClient, job_id: int, log: LogReader | None, *, timeout_
 
 
 def report_result(job: Job, *, own_code: bool = False) -> int:
-    """Says how the job ended, and returns the status to exit with."""
+    """Prints how the job ended, and returns the status to exit with."""
     result, failure = job["result"], job["failure"]
     if result == "failed" and failure and failure["last_lines"] and failure["worker"] != _first_worker(job):
         say(f"The last lines of worker {failure['worker']}, which failed first:")
@@ -149,7 +152,10 @@ def _first_worker(job: Job) -> str:
 
 
 def _await_failure_details(portal: PortalClient, job: Job) -> Job:
-    """A failure's exit code, and whose fault it was, come from logs that are read just after the job has ended."""
+    """Returns a finished job once its exit code and result are final.
+
+    For a failed job, the portal takes both from logs that it reads just after the job has ended.
+    """
     if job["state"] != "failed" or not job["attempts"]:
         return job
     unshown = LogReader(job["id"], lambda chunk: None)
@@ -159,7 +165,7 @@ def _await_failure_details(portal: PortalClient, job: Job) -> Job:
 
 
 def _print_attempts(portal: PortalClient, job: Job, progress: ProgressPrinter, log: LogReader | None) -> int:
-    """Returns how many attempts are over and told in full. A later one's lines never come before an earlier one's."""
+    """Prints what is new of each attempt in order, and returns how many have ended and been printed in full."""
     for done, attempt in enumerate(job["attempts"]):
         progress.start(attempt)
         if (log and not log.read(portal, attempt["number"])) or not (attempt["ended_at"] or job["result"]):

@@ -1,4 +1,4 @@
-"""A job from a file and from options, which remembers where each field was written."""
+"""Builds a job from a file and from options, and points the portal's errors at the line or option that caused them."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,6 +21,8 @@ IN_A_MANIFEST = re.compile(r"manifest(\.[0-9]+)?(\.|$)")  # how a path begins, p
 
 @dataclass
 class JobInput:
+    """A job's fields as the user gave them, with the line or option that each came from."""
+
     values: dict[str, Any] = field(default_factory=dict)
     _file: str = ""
     _document: Document | None = None  # None for a manifest, which the portal reads
@@ -46,7 +48,10 @@ class JobInput:
             holder |= {name: resolve_scalars(holder[name]) for name in KUBERNETES_DATA if name in holder}
 
     def override(self, values: Mapping[str, Any], options: Mapping[str, str]) -> None:
-        """Lays options over the file. `options` has the option for each field, or for a key inside one."""
+        """Overrides the file's fields with the options' values.
+
+        `options` names the option for each field or nested key.
+        """
         for name, value in values.items():
             if name in MERGED and isinstance(self.values.get(name), dict):
                 self.values[name] |= value
@@ -58,7 +63,7 @@ class JobInput:
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
-        """Adds to each field that the portal finds at fault its line, or the option that set it."""
+        """Adds a line number or an option's name to each field error that the portal returns inside the block."""
         try:
             yield
         except Problem as problem:
@@ -81,7 +86,7 @@ class JobInput:
         return self._in_file(path[start.end() :] if start else path, detail, error.get("line"))
 
     def _path_in_file(self, path: str) -> str:
-        """The portal calls a role by its name, also where the file has a list of roles."""
+        """Converts a field's path from the portal, which names each role, to its path in a file that lists its roles."""
         for index, role in enumerate(_roles_in(self.values) if isinstance(self.values.get("roles"), list) else ()):
             if f"{path}.".startswith(prefix := f"roles.{role.get('name')}."):
                 return f"roles.{index}.{path[len(prefix) :]}".removesuffix(".")
@@ -104,6 +109,7 @@ def _roles_in(job: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _nearest(by_path: Mapping[str, str], path: str) -> str | None:
+    """Returns the value for this dotted path, or else for its nearest parent that has one."""
     while path and path not in by_path:
         path = path.rpartition(".")[0]
     return by_path.get(path)

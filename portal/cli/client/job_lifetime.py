@@ -1,4 +1,4 @@
-"""Ties a job's life to this process: a signal cancels it, and its lease lapses if the process is killed outright."""
+"""Ties a job's life to this process: a signal cancels it, and its lease expires if the process is killed."""
 
 import signal
 import sys
@@ -20,13 +20,15 @@ MAX_RENEWAL_INTERVAL_S = 30
 
 
 class Interrupted(BaseException):
+    """Raised in the main thread when a signal arrives."""
+
     def __init__(self, number: int) -> None:
         self.number = number
 
 
 @contextmanager
 def on_signal(clean_up: Callable[[], str]) -> Iterator[None]:
-    """Run `clean_up`, say what it returns, and exit as a shell would report that signal."""
+    """On a signal or a broken pipe, runs `clean_up`, prints its result, and exits as a shell reports that signal."""
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         for each in handled:  # runners follow one signal with another, which must not cut the cleaning up short
@@ -49,6 +51,7 @@ def on_signal(clean_up: Callable[[], str]) -> Iterator[None]:
 
 
 def cancel_on_interrupt(portal: PortalClient, find_job: Callable[[PortalClient], int]) -> str:
+    """Cancels a job with short timeouts, and returns a sentence that says whether that worked."""
     portal = replace(portal, retry_for_s=CANCEL_TIMEOUT_S, timeout_s=CANCEL_TIMEOUT_S, quiet=True)
     try:
         job_id = find_job(portal)
@@ -60,7 +63,10 @@ def cancel_on_interrupt(portal: PortalClient, find_job: Callable[[PortalClient],
 
 @contextmanager
 def renewing_lease(portal: PortalClient, job: dict[str, Any]) -> Iterator[None]:
-    """In a thread, since the main one stands still whenever the reader of its output does."""
+    """Renews the job's lease, if it has one, while the block runs.
+
+    A thread does so, since the main one blocks whenever the reader of its output does.
+    """
     done = threading.Event()
 
     def renew(every_s: float) -> None:

@@ -1,4 +1,4 @@
-"""Listing, reading, awaiting and cancelling jobs."""
+"""The commands that list, show, wait for and cancel jobs, and print their logs."""
 
 import sys
 import time
@@ -27,7 +27,7 @@ from portal.cli.client.submit import own_code_option
 from tenants.formats.units import parse_duration
 
 UNFINISHED = ("waiting", "starting", "running", "stopping")
-STATES = (*UNFINISHED, "succeeded", "failed", "cancelled")  # as in the model, which would load Django
+STATES = (*UNFINISHED, "succeeded", "failed", "cancelled")  # these repeat the model, whose import would load Django
 PAUSES_FOR_A_LOG_S = (0, 1, 1, 1)  # the portal reads most workers' logs only once it is asked for them
 MAX_PAGE_SIZE = 1000
 
@@ -173,7 +173,10 @@ def cancel(job_ids: tuple[int, ...], label: tuple[str, ...], as_json: bool) -> N
 
 
 def _cancel(portal: PortalClient, job_id: int, *, quietly: bool) -> dict[str, Any]:
-    """The job, or else the refusal, which must not keep the other jobs running."""
+    """Cancels a job and returns it.
+
+    A refusal is returned and not raised, so that the other jobs are still cancelled.
+    """
     try:
         job: Job = portal.post(f"jobs/{job_id}/cancel/")
     except Problem as problem:

@@ -1,4 +1,4 @@
-"""Setting a shell up: logging in and out, and completion."""
+"""The commands that set up a shell: `login`, `logout` and `completion`."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Results go to standard output and progress to standard error. Nothing that a user wrote can steer the terminal."""
+"""Prints results to standard output and progress to standard error, with users' control characters escaped."""
 
 import json
 import re
@@ -16,15 +16,17 @@ COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7
 
 
 def escape_controls(text: str) -> str:
-    """One line, with escapes, line breaks and marks of direction spelt out."""
+    """Returns the text as one line, with escape codes, line breaks and direction marks written as escapes."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def say(text: str) -> None:
+    """Prints a line of progress to standard error."""
     click.echo(escape_controls(text), err=True)
 
 
 def show(text: str) -> None:
+    """Prints a line of the result to standard output."""
     click.echo(escape_controls(text))
 
 
@@ -33,7 +35,7 @@ def show_json(value: Any, *, indent: int | None = 2) -> None:
 
 
 def show_log(text: str, *, err: bool = False) -> None:
-    """A file or a pipe gets a log as it was printed. A terminal gets its colours and progress bars, and no more."""
+    """Prints part of a job's log: unchanged to a file or a pipe, and with no control codes but colours to a terminal."""
     if (sys.stderr if err else sys.stdout).isatty():
         text = COLOUR_OR_CONTROL.sub(lambda found: found[1] or escape_controls(found[0]), text)
         text += "\x1b[0m" * ("\x1b" in text)
@@ -41,7 +43,7 @@ def show_log(text: str, *, err: bool = False) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], *, empty: str) -> None:
-    """One line for each row, whatever the terminal's width, so that grep works. Numbers are set to the right."""
+    """Prints a table, or else `empty`. Each row is one line whatever the terminal's width, so that grep works."""
     from rich.cells import cell_len
 
     if not (values := list(rows)):

@@ -1,4 +1,4 @@
-"""A team's quota, and what it has used."""
+"""The commands that show a team's quota and its usage report."""
 
 from typing import Any
 

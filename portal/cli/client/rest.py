@@ -1,4 +1,4 @@
-"""Calls the portal's REST API, and tries again where that is safe."""
+"""The client of the portal's REST API, which retries a call where that is safe."""
 
 import json
 import random
@@ -23,7 +23,7 @@ MAX_BACKOFF_S = 10
 
 
 class TransientError(Exception):
-    """A call failed in a way that may pass."""
+    """A failure of a call that may succeed if it is retried."""
 
     def __init__(self, cause: str, *, retry_after: float | None = None, had_no_effect: bool = False) -> None:
         super().__init__(cause)
@@ -33,9 +33,11 @@ class TransientError(Exception):
 
 @dataclass(frozen=True)
 class PortalClient:
+    """Calls one portal's API with one token, and raises `Problem` for a refusal or an outage."""
+
     url: str
     token: str = field(repr=False)
-    retry_for_s: float | None = None  # the user's choice, which overrides any other patience
+    retry_for_s: float | None = None  # from --retry-for, which overrides every default
     default_retry_s: float = 15
     timeout_s: float = 30
     quiet: bool = False
@@ -45,11 +47,17 @@ class PortalClient:
         return self._call("GET", path, query)
 
     def post(self, path: str, body: Any = None, *, key: str = "", repeatable: bool = True, **query: Any) -> Any:
-        """What is not `repeatable` is sent again only if the first is known to have had no effect."""
+        """Sends a POST.
+
+        One that is not `repeatable` is retried only if the first try is known to have had no effect.
+        """
         return self._call("POST", path, query, body or {}, key, repeatable)
 
     def each(self, path: str, **query: Any) -> Iterator[Any]:
-        """A list's rows. Only the cursor is taken from a `next` link, whose host a proxy may have rewritten."""
+        """Yields a list's rows from all its pages.
+
+        Only the cursor is taken from a `next` link, whose host a proxy may have rewritten.
+        """
         while True:
             page = self.get(path, **query)
             yield from page["results"]
@@ -75,11 +83,12 @@ class PortalClient:
                 time.sleep(pause)
 
     def _pause(self, error: TransientError, tries: int, spent_s: float) -> float:
+        """Returns how long to wait before the next try, or raises if the time for retries is used up."""
         retry_s = self.default_retry_s if error.retry_after is None else max(self.default_retry_s, RETRY_AFTER_WINDOW_S)
         left = (retry_s if self.retry_for_s is None else self.retry_for_s) - spent_s
         if left <= (error.retry_after or 0):
             raise self._unreachable(str(error)) from None
-        # At random, so that the runners of a nightly burst do not all come back together.
+        # The jitter keeps the runners of a nightly burst from all coming back together.
         backoff = min(MAX_BACKOFF_S, 0.25 * 2 ** min(tries, 10)) * random.uniform(0.5, 1)
         return min(left, backoff + (error.retry_after or 0))
 
@@ -113,6 +122,7 @@ class PortalClient:
         return self._read(*response)
 
     def _read(self, status: int, headers: "Message", content: bytes) -> Any:
+        """Returns a response's JSON document, or raises the error that its status stands for."""
         if status in (408, 429) or status >= 500:
             wait = _retry_after(headers.get("Retry-After", ""))
             cause = "too many requests (429)" if status == 429 else f"it answered {status}"
@@ -140,7 +150,7 @@ class PortalClient:
 
 
 def _retry_after(header: str) -> float | None:
-    """It is either seconds or a date."""
+    """Returns the seconds in a Retry-After header, which holds either a number or a date."""
     from email.utils import parsedate_to_datetime
 
     with suppress(ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""`fairway submit`."""
+"""`fairway submit`, which submits a job, previews it with --dry-run, or follows it with --wait."""
 
 import re
 import secrets
@@ -27,7 +27,7 @@ own_code_option = click.option(
 
 
 class SubmitCommand(ClientCommand):
-    """What follows `--` is the job's command, and so is never taken for FILE."""
+    """Takes all that follows `--` as the job's command, so that it is never taken for FILE."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
@@ -167,6 +167,7 @@ def _read_job_input(file: IO[bytes] | None, fields: dict[str, Any], strict: bool
 def _submit_and_follow(
     portal: PortalClient, send: Callable[[PortalClient], Job], *, keep: bool, logs_to_stderr: bool
 ) -> Job:
+    """Submits a job and follows it to its end. Unless `keep` is set, an interrupt cancels it."""
     job: Job | None = None
 
     def clean_up() -> str:

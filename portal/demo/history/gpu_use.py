@@ -1,4 +1,4 @@
-"""What telemetry would have recorded of the demo's past, by the simulated cluster's own invented readings."""
+"""Stores the GPU utilisation that telemetry would have recorded in the demo's past, from simulated readings."""
 
 from collections import defaultdict
 from datetime import datetime, timedelta
@@ -12,7 +12,10 @@ from tenants.formats.units import format_duration
 
 
 def store_gpu_use(now: datetime) -> None:
-    """The sampler carries on from these rows, and so warns a job that has been idle for nearly its tier's timeout."""
+    """Stores the utilisation of each running attempt, and makes a few of them idle.
+
+    The sampler carries on from these rows, and so warns a job that has been idle for nearly its tier's timeout.
+    """
     live = Attempt.objects.live().using_gpus().exclude(running_at=None).select_related("job__tier", "tenant")
     running = list(live.order_by("gpus", "pk"))
     for team, idle_s in IDLE_FOR_S.items():
@@ -42,7 +45,10 @@ def _build_gpu_use(attempt: Attempt, now: datetime) -> GpuUse:
 
 
 def _store_week(uses: list[GpuUse], now: datetime) -> None:
-    """Of the running jobs only, with each in the hour that it began in."""
+    """Stores the past week's hourly utilisation.
+
+    It counts only running attempts, each in the hour in which it began.
+    """
     measured: dict[tuple[int, int, datetime], float] = defaultdict(float)
     used = measured.copy()
     for use in uses:

@@ -1,4 +1,6 @@
-"""Why the demo's past jobs waited, as the engine saw it during the replay."""
+"""Wrappers of the engine's `plan` that record pending causes and preemption evidence in the replay, as the live cycle
+does.
+"""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -20,7 +22,10 @@ class CauseLog:
         self._counts = 0, 0
 
     def plan(self, snapshot: Snapshot, now: float) -> Plan:
-        """The engine's own plan. Causes are read only if a job has come or gone, which keeps the replay quick."""
+        """Returns the engine's plan, and records why jobs wait.
+
+        To keep the replay quick, it does so only after a change.
+        """
         decided = plan(snapshot, now)
         if decided.decisions or self._counts != (len(snapshot.waiting), len(snapshot.runs)):
             with snapshot.trial():
@@ -55,7 +60,10 @@ class GroundsLog:
         self.found: dict[tuple[int, float], list[QuotaEvidence]] = {}  # by the stopped job and the time of its notice
 
     def plan(self, snapshot: Snapshot, now: float) -> Plan:
-        """Only of a plan's first decision, which is the one that finds the ledger as it is."""
+        """Returns the policy's plan, and records the quota usage of both sides if it begins with a preemption.
+
+        Only a plan's first decision is recorded, since the later ones were made on a changed ledger.
+        """
         decided = self.policy(snapshot, now)
         for claim in decided.decisions[:1]:
             if isinstance(claim, Claim) and (claimant := snapshot.waiting.get(claim.job)):

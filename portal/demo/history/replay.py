@@ -1,4 +1,4 @@
-"""The demo's past: a generated workload, replayed through the real engine up to now."""
+"""Generates the demo's past workload, and replays it through the real engine up to now."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -34,12 +34,15 @@ class PastJob:
 
 @dataclass(frozen=True)
 class History:
+    """The replayed jobs and their attempts, with what the engine saw while it scheduled them."""
+
     ends_at: datetime
     jobs: list[PastJob]  # in order of submission
     causes: CauseLog
     grounds: GroundsLog
 
     def moment(self, time_s: float) -> datetime:
+        """Converts a time on the replay's clock to a date."""
         return self.ends_at - timedelta(seconds=END_S - time_s)
 
 
@@ -60,7 +63,9 @@ def simulate_history(cluster: Cluster, now: datetime) -> History:
 
 
 def _submissions(pool: str) -> list[Submission]:
-    """Arranged so that a visitor finds one team queueing at its limit, another lending, and no pool in a rush."""
+    """Generates a pool's jobs, so that a visitor finds one team queueing at its limit, another lending, and no long
+    queue.
+    """
     jobs = workload(TEAMS[pool], END_S - LENGTH.total_seconds(), END_S, f"{SEED} {pool}")
     queued = []
     if HELD_BY_ITS_LIMIT in TEAMS[pool]:

@@ -1,7 +1,7 @@
-"""Stores the history as the rows that the live portal would have written.
+"""Stores the replayed history as the rows that the live portal would have written.
 
-A job that was stopped goes through the real actions. There are too many others for that, so they are written in bulk,
-with the events of one job that did.
+A job that was preempted goes through the real actions. There are too many others for that, so they are written in bulk,
+with events copied from one job that did.
 """
 
 from collections.abc import Iterator, Sequence
@@ -81,7 +81,7 @@ class _Writer:
         return job
 
     def _sample_events(self, past: PastJob, actor: Actor) -> dict[str, JobEvent]:
-        """Takes a job from submission to success, reads what was noted, and undoes it all."""
+        """Returns the events of a job from submission to success, by running one in a transaction that is rolled back."""
         pool, now = self.pools[past.pool], self.at(0)
         with transaction.atomic():
             job, _ = submit_job(job_values(past.submission, past.pool), actor=actor)
@@ -132,7 +132,10 @@ class _Writer:
         )
 
     def _replay_attempt(self, job: Job, run: model.Attempt) -> None:
-        """A notice that is still running when the history ends is left for the live engine to give again."""
+        """Stores one attempt of a preempted job through the real actions.
+
+        A preemption that is still under way when the history ends is left for the live engine to decide again.
+        """
         running_at = self.at(min(run.working_from_s, END_S))
         attempt = _start(job, self.pools[run.pool], run.nodes, self.at(run.start_s), running_at)
         Checkpoint.objects.bulk_create(self._saves(attempt, run))
@@ -166,7 +169,7 @@ class _Writer:
 
 
 def _saved_after(run: model.Attempt, worked_s: float) -> tuple[str, int]:
-    """The path and the step. To the simulated cluster, a step is one second of work."""
+    """Returns the path and the step of a checkpoint. In the simulated cluster, a step is one second of work."""
     step = int(run.done_before_s + worked_s)
     return f"{CHECKPOINTS}/step-{step}", step
 
@@ -186,7 +189,7 @@ def _succeed(job: Job, attempt: Attempt, now: datetime) -> None:
 
 
 def _launch_running(cluster: Cluster) -> None:
-    """Puts their programs into the simulated cluster as of when they began, so that each carries on where it is."""
+    """Adds the running attempts to the simulated cluster with their past start times, so that each carries on."""
     live = Attempt.objects.live().select_related("job__tier", "tenant", "pool", "resumed_from")
     with ProgramStore(cluster).edit() as programs:
         for attempt in live:

@@ -17,7 +17,10 @@ class Command(migrate.Command):
             super().handle(*args, **options)
 
     def migration_progress_callback(self, action: str, migration: Any = None, fake: bool = False) -> None:
-        """Django commits most migrations and only then records them. Killed in between, it could never go on."""
+        """Applies each migration and records it in one transaction.
+
+        Django commits most migrations and only then records them. If it were killed in between, it could never go on.
+        """
         if action == "apply_start" and migration.atomic:
             # Only SQLite turns them off, to rebuild tables, and it cannot once a transaction has begun.
             self.step.enter_context(self.connection.constraint_checks_disabled())
@@ -28,7 +31,9 @@ class Command(migrate.Command):
 
     @contextmanager
     def _advisory_lock(self) -> Iterator[None]:
-        """A release's Job and `fairway admin` may start together on different machines."""
+        """Holds a lock on PostgreSQL, since a release's Job and `fairway admin` may migrate at once from different
+        machines.
+        """
         if self.connection.vendor != "postgresql":
             yield
             return

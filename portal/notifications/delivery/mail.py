@@ -1,4 +1,4 @@
-"""Plain-text mail over SMTP."""
+"""Sends a delivery as plain-text mail over SMTP."""
 
 from email.header import Header
 from email.utils import parseaddr
@@ -64,7 +64,7 @@ def _compose(delivery: Delivery, sender: str, to: str) -> EmailMessage:
 
 
 def _encode_subject(subject: str) -> str:
-    """A reader's program would decode anything that looks like an encoded word, unless it is itself inside one."""
+    """Encodes a subject that is not ASCII, or that holds text which a mail client would decode as an encoded word."""
     if subject.isascii() and "=?" not in subject:
         return subject
     return " ".join(Header(subject, "utf-8", header_name="Subject").encode().split())

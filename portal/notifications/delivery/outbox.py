@@ -1,4 +1,4 @@
-"""Deliveries -> mail servers and webhooks. No transaction is open while a receiver is waited for."""
+"""Claims the deliveries that are due, sends them and schedules retries. No transaction is open while one is sent."""
 
 import logging
 from collections.abc import Iterator
@@ -19,13 +19,13 @@ from tenants.access import actor_for_user
 log = logging.getLogger(__name__)
 
 BATCH_SIZE, THREADS = 16, 4
-# After each failed try. They add up to most of a day, so a receiver may be down for a night.
+# The wait after each failed try. They add up to most of a day, so a receiver may be down for a night.
 RETRY_DELAYS = [timedelta(minutes=minutes) for minutes in (0.5, 2, 10, 30, 120, 360, 720)]
 CLAIMED_FOR = timedelta(minutes=5)  # after which another worker takes over from one that has died
 
 
 def send_batch() -> bool:
-    """Tries the oldest delivery that is due to each of several receivers. False: none was due."""
+    """Tries the oldest due delivery of each of several receivers, and returns whether any was due."""
     claimed = list(_claim())
     allowed = set(AllowedHost.objects.values_list("origin", flat=True)) if claimed else set()
     ready = []
@@ -47,6 +47,7 @@ def send_batch() -> bool:
 
 
 def _claim() -> Iterator[Delivery]:
+    """Yields the deliveries that this worker has claimed, at most one for each receiver."""
     now = timezone.now()
     due = Delivery.objects.pending().filter(due_at__lte=now)
     if due.exists() and may_be_a_test_restore():  # it would repeat the live portal's messages, and add false ones
@@ -58,7 +59,7 @@ def _claim() -> Iterator[Delivery]:
 
 
 def _is_still_authorised(delivery: Delivery) -> bool:
-    """Roles, and the tree of tenants, may have changed since it was addressed."""
+    """Whether the recipient may still read it. Roles and the tenant tree may have changed since it was addressed."""
     if delivery.user:
         visible = Delivery.objects.visible_to(actor_for_user(delivery.user))
         return delivery.user.has_access_at(timezone.now()) and visible.filter(pk=delivery.pk).exists()
@@ -67,14 +68,14 @@ def _is_still_authorised(delivery: Delivery) -> bool:
 
 
 def _localise_times(delivery: Delivery) -> Delivery:
-    """Puts its times in its reader's zone, which is never saved."""
+    """Converts the times in a delivery's text to its reader's zone, in memory only."""
     zone = get_user_zone(delivery.user_id)
     delivery.title, delivery.lines = in_zone(delivery.title, zone), [in_zone(line, zone) for line in delivery.lines]
     return delivery
 
 
 def _send(delivery: Delivery) -> DeliveryError | None:
-    """In a thread that makes no query."""
+    """Sends a delivery and returns its error, if any. It runs in a thread, and so must make no query."""
     try:
         (webhook if delivery.webhook else mail).send(delivery)
     except DeliveryError as error:
@@ -86,13 +87,14 @@ def _send(delivery: Delivery) -> DeliveryError | None:
 
 
 def _record_outcome(delivery: Delivery, error: DeliveryError | None) -> None:
+    """Marks a delivery as sent or failed, or schedules its retry."""
     mine, now = Delivery.objects.filter(pk=delivery.pk, tries=delivery.tries), timezone.now()
     if error is None:
         mine.update(state=Delivery.State.SENT, error="")
-    elif error.is_final or not delivery.kind or delivery.tries > len(RETRY_DELAYS):  # someone is watching a test
+    elif error.is_final or not delivery.kind or delivery.tries > len(RETRY_DELAYS):  # a test is not retried
         mine.update(state=Delivery.State.FAILED, error=str(error))
     else:
         mine.update(due_at=now + RETRY_DELAYS[delivery.tries - 1], error=str(error))
-        # Or a receiver that hangs, and has a backlog, would slow every round.
+        # Postpone the receiver's other deliveries too, or one that hangs would slow every batch.
         backlog = Delivery.objects.pending().filter(user=delivery.user_id, webhook=delivery.webhook_id)
         backlog.filter(due_at__lt=now + RETRY_DELAYS[0]).exclude(kind="").update(due_at=now + RETRY_DELAYS[0])

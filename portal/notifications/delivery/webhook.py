@@ -1,4 +1,4 @@
-"""A body that Slack takes, signed as Standard Webhooks describes. It follows no redirect and uses no proxy."""
+"""Sends a delivery to a webhook, in a body that Slack accepts, signed as Standard Webhooks describes."""
 
 import base64
 import hmac
@@ -78,6 +78,6 @@ def _body(delivery: Delivery) -> dict[str, Any]:
 
 
 def _escaped(text: str) -> str:
-    """Slack's three control characters, and the bare mentions on which some of its imitators act."""
+    """Escapes Slack's three control characters, and the bare mentions on which some compatible chat servers act."""
     text = re.sub(r"(?i)@(?=(all|channel|everyone|here)\b)", "@\N{WORD JOINER}", html.escape(text, quote=False))
     return text if len(text) <= MAX_SECTION_LENGTH else re.sub(r"&\w*$", "", text[: MAX_SECTION_LENGTH - 1]) + "…"

@@ -1,4 +1,4 @@
-"""Who is told of a piece of news, and through what."""
+"""Finds the people and webhooks that an event is sent to."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,13 +15,15 @@ from tenants.models import Membership, Tenant, User
 
 @dataclass(frozen=True)
 class Address:
+    """One destination: a person's inbox, a person's email, or a webhook."""
+
     user_id: int | None
     webhook_id: int | None = None
     is_inbox: bool = False  # with neither this nor a webhook, it is the person's email
 
 
 class Audience:
-    """Everyone's roles and choices, read once for a whole batch of news."""
+    """Everyone's roles, preferences and webhooks, read once for a whole batch of events."""
 
     def __init__(self) -> None:
         now = timezone.now()
@@ -43,6 +45,7 @@ class Audience:
             self._team_webhooks[webhook.tenant_id].append(webhook)
 
     def addresses(self, event: Event) -> Iterator[Address]:
+        """Yields each destination that should get the event, and has not turned its kind off."""
         kind, webhooks = event.topic.kind, []
         for user_id in sorted(self._readers(event)):
             chosen = self._preferences.get(user_id) or Preferences()
@@ -57,6 +60,7 @@ class Audience:
         yield from (Address(webhook.user_id, webhook.pk) for webhook in webhooks if kind in webhook.kinds)
 
     def _readers(self, event: Event) -> set[int]:
+        """Returns the ids of the people whom the event is for and who may read it, without the one who caused it."""
         recipients = {user_id for user_id in event.people if user_id is not None}
         recipients |= self._holders(Role.LEAD, event.tenant_id) if event.leads else set()
         recipients |= self._admins if event.admins or (event.admins_if_nobody and not recipients) else set()
@@ -68,6 +72,7 @@ class Audience:
         return {pk for pk in recipients if pk in self._people and self._people[pk].username != event.by}
 
     def _holders(self, least: Role, tenant_id: int | None) -> set[int]:
+        """Returns the ids of the people who have at least this role in the tenant, or in a department above it."""
         held = (member for above in self._lineage(tenant_id) for member in self._members[above])
         return {user_id for user_id, role in held if role.rank >= least.rank}
 

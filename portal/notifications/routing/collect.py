@@ -1,7 +1,7 @@
-"""Audit entries, job events and the present state -> notifications, each exactly once.
+"""Turns audit entries, job events and current conditions into notifications, each exactly once.
 
-All reading is done first. One short transaction then stores the notifications together with the new place in the logs,
-if no other worker has moved that meanwhile. So SQLite's one writer is not kept from the control cycle.
+All reading is done first. One short transaction then stores the notifications together with the new log cursors, if no
+other worker has moved those meanwhile. So the control cycle does not wait long for SQLite's write lock.
 """
 
 import logging
@@ -39,6 +39,7 @@ CONDITION_SOURCES: Sequence[Callable[[datetime], Iterable[Condition]]] = (
 
 
 def collect_notifications(*, first_look_back: timedelta = FIRST_LOOK_BACK) -> None:
+    """Stores a notification for each new event. The very first call reads the logs only `first_look_back` back."""
     now = timezone.now()
     progress, _ = Progress.objects.get_or_create(pk=1)
     is_first = not progress.version
@@ -47,7 +48,7 @@ def collect_notifications(*, first_look_back: timedelta = FIRST_LOOK_BACK) -> No
     events, bookmarks = _read_logs(progress.bookmarks, since, now)
     conditions = [condition for watch in CONDITION_SOURCES for condition in _read_or_log(watch, now)]
     begun = [condition.event for condition in conditions if condition.event and condition.key not in progress.told]
-    # What already holds at the first look is no events, but a reminder is still of use.
+    # A condition that already holds on the first run is not new, but a reminder is still of use.
     events += [item for item in begun if not is_first or item.topic.kind == Kind.EXPIRIES]
     told = _update_notified(progress.told, conditions, now)
     if (bookmarks, told) == (progress.bookmarks, progress.told):
@@ -61,6 +62,7 @@ def collect_notifications(*, first_look_back: timedelta = FIRST_LOOK_BACK) -> No
 
 
 def _read_logs(stored: Mapping[str, Any], since: datetime | None, now: datetime) -> tuple[list[Event], dict[str, Any]]:
+    """Returns the events in the new rows of the audit log and the job events, and each log's new cursor."""
     events: list[Event] = []
     bookmarks = {}
     logs: Mapping[str, Any] = {"audit": (AuditEntry, audit_log), "jobs": (JobEvent, jobs)}
@@ -75,6 +77,7 @@ def _read_logs(stored: Mapping[str, Any], since: datetime | None, now: datetime)
 
 
 def _update_notified(told: Mapping[str, Any], conditions: Iterable[Condition], now: datetime) -> dict[str, Any]:
+    """Returns the conditions not to notify of again: those that hold now, and those that ended within their quiet time."""
     clock = now.timestamp()
     over = {key: [quiet_s, since or clock] for key, (quiet_s, since) in told.items()}
     kept = {key: [quiet_s, since] for key, (quiet_s, since) in over.items() if clock - since < quiet_s}
@@ -82,7 +85,7 @@ def _update_notified(told: Mapping[str, Any], conditions: Iterable[Condition], n
 
 
 def _read_or_log(read: Callable[[Any], Iterable[Found]], subject: object) -> list[Found]:
-    """One row that cannot be understood must not silence all that follow it."""
+    """Returns what a source finds, or logs its error, so that one bad row does not silence all that follow it."""
     try:
         return list(read(subject))
     except (DatabaseError, InterfaceError):

@@ -1,4 +1,7 @@
-"""Addressed news -> inbox rows and deliveries. Many of one topic become one message, so a sweep is no flood."""
+"""Stores events as inbox rows and deliveries.
+
+Those of one topic are merged into a summary, so a sweep causes no flood.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +26,7 @@ FIRST_PAUSE, MAX_PAUSE = timedelta(minutes=2), timedelta(hours=1)  # between mes
 
 
 def address_events(events: Iterable[Event]) -> Batches:
+    """Groups events by destination, topic and tenant."""
     audience = Audience()
     batches: dict[Thread, list[Event]] = defaultdict(list)
     for item in events:
@@ -32,7 +36,7 @@ def address_events(events: Iterable[Event]) -> Batches:
 
 
 def store_messages(batches: Batches, now: datetime) -> None:
-    """In the caller's transaction."""
+    """Stores the inbox rows and deliveries for addressed events, in the caller's transaction."""
     _to_inboxes({thread: events for thread, events in batches.items() if thread[0].is_inbox}, now)
     _to_outbox({thread: events for thread, events in batches.items() if not thread[0].is_inbox}, now)
 
@@ -46,7 +50,7 @@ def _to_inboxes(batches: Batches, now: datetime) -> None:
     open_rows = {
         (Address(row.user_id, is_inbox=True), row.topic, row.tenant_id): row
         for row in unread.select_for_update().order_by("pk")
-        if row.subjects  # one from before these were kept cannot say what it counts
+        if row.subjects  # a row stored by an older version has none, and cannot be added to
     }
     rows = []
     for thread, events in batches.items():
@@ -75,6 +79,7 @@ def _to_outbox(batches: Batches, now: datetime) -> None:
 
 
 def _next_due_time(topic: Topic, before: Sequence[Delivery], now: datetime) -> datetime:
+    """Returns when a thread's next delivery is due, after a pause that doubles with each earlier one."""
     if not before:
         return now
     doublings = 0 if topic.is_urgent else min(len(before) - 1, 10)
@@ -87,10 +92,12 @@ def _summarised_topics(batches: Batches) -> set[str]:
 
 
 def _groups(events: Sequence[Event]) -> list[Sequence[Event]]:
+    """Splits one thread's events into messages: one for all if the topic has a summary, or else one for each."""
     return [events] if events[0].topic.summary else [[item] for item in events]
 
 
 def _add_events(row: Row, events: Sequence[Event], now: datetime) -> Row:
+    """Adds events to a new or stored message, which becomes a summary once it has several subjects."""
     latest, at = events[-1], max(item.at or now for item in events)
     topic = latest.topic
     lines: list[str] = [f"{row.title}. {row.text}".strip()] if row.count == 1 else row.lines
@@ -122,7 +129,9 @@ def _add_events(row: Row, events: Sequence[Event], now: datetime) -> Row:
 
 
 def _clean_line(text: str, longest: int) -> str:
-    """One line with no control characters, so that nobody's text can pose as a header or as another message."""
+    """Returns the text as one short line with no control characters, so that it cannot pose as a header or another
+    message.
+    """
     printable = "".join(letter if letter.isprintable() else " " for letter in text[: 2 * longest])
     return Truncator(" ".join(printable.split())).chars(longest)
 

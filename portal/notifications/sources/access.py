@@ -1,4 +1,4 @@
-"""News of access that ends: a sign-in that is due, tokens and webhooks whose sponsor is gone, and removed teams."""
+"""Events about access that ends: a sign-in that is due, tokens and webhooks that lose their sponsor, and removed teams."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -23,10 +23,13 @@ TENANT_REMOVED = Topic("tenant.removed", Kind.NOTICES)
 
 
 class Sponsored(NamedTuple):
+    """A team's token or webhook, which works only while its sponsor has the role for it."""
+
     row: Token | Webhook
     page: str  # the route on which a lead takes it over
 
     def problem(self, at: datetime, known: dict[int, Actor]) -> str:
+        """Returns why it is suspended or demoted at this time, or "" if it is not."""
         if isinstance(self.row, Webhook):
             return why_suspended(self.row, at, known)
         if self.row.sponsor is None or effective_token_role(self.row, at, known) == self.row.role:
@@ -49,6 +52,7 @@ class Sponsored(NamedTuple):
 
 
 def expiring_sign_ins(now: datetime) -> Iterator[Condition]:
+    """Yields a reminder for each person who will lose rights unless they sign in again soon."""
     people = list(User.objects.filter(is_active=True, sso_expires_at__range=(now, now + EARLIEST)))
     present, later = actors_for(people, now), actors_for(people, now + EARLIEST)
     for person in people:
@@ -67,6 +71,7 @@ def expiring_sign_ins(now: datetime) -> Iterator[Condition]:
 
 
 def lapsing_sponsors(now: datetime) -> Iterator[Condition]:
+    """Yields a condition for each token and webhook whose sponsor has lost their role, or soon will."""
     tokens = Token.objects.live(now).filter(rotated_at=None).exclude(sponsor=None).select_related("tenant", "sponsor")
     webhooks = Webhook.objects.exclude(tenant=None).filter(tenant__removed_at=None).defer("url", "secret")
     sponsored = [Sponsored(token, "team-people") for token in tokens]
@@ -85,9 +90,9 @@ def lapsing_sponsors(now: datetime) -> Iterator[Condition]:
 
 
 def tenant_removed(entry: AuditEntry) -> Iterator[Event]:
-    """Tells a removed tenant's members.
+    """Yields the event for a removed tenant's members.
 
-    It belongs to no tenant, since its readers have just lost their roles in this one.
+    It names no tenant, since they have just lost their roles there.
     """
     members = User.objects.filter(username__in=entry.old.get("members", ()))
     yield Event(

@@ -1,4 +1,4 @@
-"""News from the audit log: requests, quotas, and what went wrong with nodes."""
+"""Events from the audit log: requests, quota changes, and failures of nodes and layouts."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -56,7 +56,7 @@ def _quota_decided(entry: AuditEntry) -> Iterator[Event]:
     )
     if asked.reverted_at:
         if entry.action != "request.revert":
-            return  # the approval is no longer news
+            return  # the approval has been reverted since
         granted = "Its grant has ended. Jobs above the remaining guarantee count as borrowing. "
     yield Event(
         DECIDED,
@@ -121,7 +121,7 @@ def _node_closed(entry: AuditEntry) -> Iterator[Event]:
 
 
 def _number_in(entry: AuditEntry) -> int:
-    """A target reads like `request 12 of vision`."""
+    """Returns the id in an entry's target, which reads like `request 12 of vision`."""
     return next(int(word) for word in entry.target.split() if word.isdecimal())
 
 

@@ -18,7 +18,7 @@ GRANT_ENDED = Topic("grant.ended", Kind.EXPIRIES)
 TOKEN_ENDING = Topic("token.ending", Kind.EXPIRIES, "{count} reminders of tokens that expire soon")
 
 DAY = timedelta(days=1)
-# Each comes when this share of the whole length is left, but no earlier than this before the end.
+# Each reminder comes when this share of the whole length is left, but no earlier than this before the end.
 REMINDERS = ((1 / 4, 7 * DAY), (1 / 24, DAY))
 EARLIEST = max(most for _, most in REMINDERS)
 ENDED_NOTICE_WINDOW = timedelta(hours=1)
@@ -65,11 +65,12 @@ def expiring_tokens(now: datetime) -> Iterator[Condition]:
 
 
 def reminders_due(start: datetime, end: datetime, now: datetime) -> int:
+    """Returns how many reminders have come due for something that lasts from `start` to `end`."""
     return sum(end - now <= min((end - start) * share, most) for share, most in REMINDERS)
 
 
 def time_left(end: datetime, now: datetime) -> str:
-    """Rounded, since a reminder is found a few seconds after it is due."""
+    """Formats the time until `end`. It is rounded, since a reminder is found a few seconds after it is due."""
     seconds = (end - now).total_seconds()
     step = 3600 if seconds > DAY.total_seconds() else 60
     return rough_duration(round(seconds / step) * step or seconds)

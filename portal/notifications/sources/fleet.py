@@ -1,4 +1,4 @@
-"""Dead nodes, clusters that do not answer, and maintenance."""
+"""Events about dead nodes, unreachable clusters and maintenance."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ UNREACHABLE = Topic("cluster.unreachable", Kind.FAILURES)
 MAINTENANCE = Topic("maintenance.planned", Kind.NOTICES, "{count} notices of maintenance")
 MAINTENANCE_ENDED = Topic("maintenance.ended", Kind.NOTICES, "{count} maintenance windows were cut short")
 
-OUTAGE_THRESHOLD = timedelta(minutes=2)  # a blip wakes nobody
+OUTAGE_THRESHOLD = timedelta(minutes=2)  # a shorter outage notifies nobody
 REMINDED_AHEAD = timedelta(days=1)
 
 
@@ -41,7 +41,7 @@ def unreachable_clusters(now: datetime) -> Iterator[Condition]:
 
 
 def maintenance(now: datetime) -> Iterator[Condition]:
-    """Told to the teams with quota in its pools when it is planned, and again a day before."""
+    """Yields each maintenance window, for the teams with quota in its pools: when it is planned, and a day before."""
     found = list_window_extents(Maintenance.objects.unexpired(now).select_related("cluster"), now)
     teams_in = _teams_by_pool(now) if found else {}
     for closure in found:
@@ -60,7 +60,10 @@ def maintenance(now: datetime) -> Iterator[Condition]:
 
 
 def maintenance_ended(entry: AuditEntry) -> Iterator[Event]:
-    """From the audit log, since one that is called off leaves no row."""
+    """Yields the event for a window that was cancelled or cut short.
+
+    It reads the audit entry, as no row may be left.
+    """
     starts_at, cluster = datetime.fromisoformat(entry.old["starts_at"]), Cluster.objects.get(name=entry.old["cluster"])
     [closure] = list_window_extents(
         [Maintenance(cluster=cluster, nodes=entry.old["nodes"], starts_at=starts_at)], entry.at

@@ -1,4 +1,7 @@
-"""News of jobs, from their events. An event's text is written for the whole team, so it can be passed on as it is."""
+"""Events about jobs, from their `JobEvent` rows.
+
+The text of those is written for the whole team, so it is passed on.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +32,7 @@ EVENT_TOPICS = {
     "idle": (IDLE, "is idle, and will be stopped"),
     "time_warning": (NEAR_LIMIT, "is near its time limit"),
 }
-# By the outcome that a notice fixed. After any other the job is retried, or there is a `failed` to tell.
+# The same for a stop, by the attempt's outcome. After any other outcome the job is retried, or a `failed` follows.
 STOPS: dict[str, tuple[Topic, str]] = {
     Outcome.PREEMPTED: (INTERRUPTED, "was preempted"),
     Outcome.DRAINED: (INTERRUPTED, "had to leave its nodes"),
@@ -43,6 +46,7 @@ STOPS: dict[str, tuple[Topic, str]] = {
 
 
 def filter_relevant(events: QuerySet[JobEvent]) -> QuerySet[Any]:
+    """Keeps the job events that people are notified of, each with the outcome of the attempt that it stopped."""
     stopping = Attempt.objects.filter(job=OuterRef("job"), notice_at__lte=OuterRef("at")).order_by("-number")
     told = events.filter(action__in=[*EVENT_TOPICS, "notice"]).select_related("job")
     return told.annotate(outcome=Subquery(stopping.values("outcome")[:1]))
@@ -69,6 +73,7 @@ def read_events(job_event: JobEvent) -> Iterator[Event]:
 
 
 def _classify(job_event: JobEvent, outcome: str) -> tuple[Topic, str] | None:
+    """Returns a job event's topic and what to say of the job, or None if nobody is notified."""
     if job_event.action != "notice":
         return EVENT_TOPICS[job_event.action]
     if job_event.job.kind == Job.Kind.SERVICE and outcome in (Outcome.FAILED, Outcome.STALLED):

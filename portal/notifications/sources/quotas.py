@@ -1,4 +1,4 @@
-"""Whether quotas have reached their clusters, and how budgets stand."""
+"""Events about whether quotas have been applied to their clusters, and about budgets that run low."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -26,6 +26,7 @@ BUDGET_QUIET_S = 24 * 3600
 
 
 def quota_syncs(now: datetime) -> Iterator[Condition]:
+    """Yields each quota that its cluster refused, and whether each recent grant has been applied."""
     quotas = entitlements(now)
     sent = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.select_related("tenant", "pool")}
     yield from (_sync_failed(row) for row in sent.values() if row.error)
@@ -53,6 +54,7 @@ def _grant_synced(grant: Grant, row: AppliedQuota) -> Condition:
 
 
 def budgets(now: datetime) -> Iterator[Condition]:
+    """Yields each budget that is nearly or wholly spent."""
     used = {
         key: entry
         for status in ClusterStatus.objects.only("consumption")

@@ -1,3 +1,5 @@
+"""The phrases that events about quota requests and grants share."""
+
 from django.urls import reverse
 
 from portal.notifications.events import Event, Topic
@@ -11,7 +13,7 @@ def describe_amount(addition: QuotaRequest | Grant) -> str:
 
 
 def build_grant_event(topic: Topic, grant: Grant, predicate: str, text: str) -> Event:
-    """For whoever asked for it, and the tenant's leads."""
+    """Returns an event about a grant, for whoever asked for it and for the tenant's leads."""
     title, url = f"The grant of {describe_amount(grant)} {predicate}", reverse("request", args=[grant.request_id])
     return Event(topic, title, text, url, tenant_id=grant.tenant_id, people=[grant.request.requester_id], leads=True)
 

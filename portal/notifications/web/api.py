@@ -1,3 +1,5 @@
+"""The API for the inbox, deliveries, preferences, webhooks and their allowed hosts."""
+
 from datetime import tzinfo
 from functools import cached_property
 from typing import Any

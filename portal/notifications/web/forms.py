@@ -1,3 +1,5 @@
+"""The forms for notification preferences, webhooks and allowed hosts, and the inbox's filter."""
+
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -25,7 +27,7 @@ class InboxFilter(FilterForm):
 
 
 class KindsForm(SpecForm):
-    """Each list that is `omitted` from the spec's own controls is a checkbox for each kind."""
+    """A form that shows each list named in `omitted` as one checkbox for each kind of notification."""
 
     def __init__(self, *args: Any, **initial: Any) -> None:
         super().__init__(*args, **initial)

@@ -1,3 +1,5 @@
+"""The page routes of notifications."""
+
 from django.urls import path
 
 from portal.notifications.web import views

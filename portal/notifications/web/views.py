@@ -1,4 +1,4 @@
-"""The inbox, a person's and a team's channels, and the admin's page."""
+"""The pages of the inbox, of a person's and a team's notification settings, and of all deliveries for admins."""
 
 from datetime import timedelta
 from typing import Any
@@ -68,7 +68,7 @@ def inbox(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def summary(request: HttpRequest, uid: UUID) -> HttpResponse:
-    """Lists exactly what a summary counts, whether it went to an inbox, a mailbox or a webhook."""
+    """Lists the jobs or events that a summary counts, whether it went to an inbox, a mailbox or a webhook."""
     actor, zone = actor_of(request), timezone.get_current_timezone()
     message = Notification.objects.visible_to(actor).filter(uid=uid).first() or get_object_or_404(
         Delivery.objects.read_by(actor), uid=uid
@@ -93,6 +93,7 @@ def read_all(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def follow(request: HttpRequest, pk: int) -> HttpResponse:
+    """Marks a notification as read, and redirects to the page that it is about."""
     actor = actor_of(request)
     notification = get_object_or_404(Notification.objects.visible_to(actor), pk=pk)
     actions.mark_read([pk], actor=actor)
@@ -122,6 +123,7 @@ def team_settings(request: HttpRequest, name: str) -> HttpResponse:
 
 @takes_form
 def overview(request: HttpRequest) -> HttpResponse:
+    """Shows an admin all webhooks and the deliveries with errors, and lets them allow a host."""
     actor, form = get_admin_actor(request), HostForm(form_data(request))
     if form.is_valid():
         with form.showing_refusals():
@@ -221,6 +223,7 @@ def _find(request: HttpRequest, pk: int) -> Webhook:
 
 
 def _home(request: HttpRequest, webhook: Webhook) -> str:
+    """Returns the URL of the page that lists this webhook."""
     if webhook.tenant:
         return reverse("team-notifications", args=[webhook.tenant.name])
     return reverse("notification-settings" if webhook.user_id == request.user.pk else "notification-admin")
@@ -231,6 +234,7 @@ def _deliveries(actor: Actor) -> QuerySet[Delivery]:
 
 
 def _channels(actor: Actor, of_webhooks: Q, of_deliveries: Q) -> dict[str, Any]:
+    """Returns the context for a page's lists of webhooks and recent deliveries."""
     ended = Delivery.objects.filter(Q(state=Delivery.State.SENT) | ~Q(error=""), webhook=OuterRef("pk"))
     webhooks = (
         Webhook.objects.visible_to(actor).filter(of_webhooks).select_related("user", "tenant", "sponsor", "token")
