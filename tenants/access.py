@@ -1,4 +1,7 @@
-"""Turns a signed-in person or a token into an Actor. Rights that have lapsed end here, with no task to end them."""
+"""Builds the `Actor` for a signed-in person or a token.
+
+Expiry is checked here, so no task has to end anyone's rights.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -38,14 +41,14 @@ def actors_for(users: Collection[User], at: datetime) -> dict[int, Actor]:
 
 
 def get_cached_actor(cache: dict[int, Actor], user: User, at: datetime) -> Actor:
-    """Returns the person's rights from `cache`, where it keeps them if they had not been read yet."""
+    """Returns the person's rights from `cache`, and reads and caches them if they are not there yet."""
     if user.pk not in cache:
         cache[user.pk] = actor_for_user(user, at)
     return cache[user.pk]
 
 
 def actor_for_token(secret: str) -> Actor | None:
-    """Returns None alike for a token that is unknown, wrong, expired or revoked. Raises TokenSuspended."""
+    """Returns the actor of a token, or None if it is unknown, wrong, expired or revoked. Raises TokenSuspended."""
     now = timezone.now()
     token = Token.objects.live(now).filter(key=Token.key_of(secret)).first()
     if token is None or not token.matches(secret):
@@ -69,7 +72,7 @@ def effective_token_role(token: Token, now: datetime, cache: dict[int, Actor]) -
 
 
 def describe_lost_rights(person: User, now: datetime) -> str:
-    """Returns the end of a sentence that begins with the person's name."""
+    """Returns why a person has lost a role, as the rest of a sentence that begins with their name."""
     if not person.is_active:
         return "has been removed"
     if person.sso_has_expired(now):
@@ -78,7 +81,7 @@ def describe_lost_rights(person: User, now: datetime) -> str:
 
 
 def actor_of(request: HttpRequest) -> Actor:
-    """The signed-in person behind a page request, worked out once."""
+    """Returns the actor of a page request, which is built once for each request."""
     if "_actor" not in vars(request):
         user = request.user
         vars(request)["_actor"] = actor_for_user(user) if isinstance(user, User) else Actor("anonymous")
@@ -130,6 +133,7 @@ def _as_team(token: Token, now: datetime) -> Actor:
 
 
 def _expiry_warning(token: Token, now: datetime) -> str:
+    """Returns a warning if the token will soon stop working, or else ""."""
     if token.expires_at and token.expires_at - now <= min(WARNED_FOR, (token.expires_at - token.created_at) / 4):
         left = rough_duration((token.expires_at - now).total_seconds())
         return f"This token expires in {left}. " + (

@@ -1,4 +1,4 @@
-"""Who is acting, and the one rule for what they may see and do."""
+"""The `Actor`, who is a person or a token with their rights, and the one rule for which rows they may see."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Row = TypeVar("Row", bound=models.Model)
 
 
 class Role(models.TextChoices):
-    """Each role may do all that the ones before it may."""
+    """A role in a tenant. Each may do all that the ones before it may."""
 
     VIEWER = "viewer"
     MEMBER = "member"
@@ -36,7 +36,7 @@ class Role(models.TextChoices):
 
 
 class Scope(models.TextChoices):
-    """What a token may be narrowed to. None of them adds to its role."""
+    """A group of API calls to which a token can be limited. A scope never adds to the token's role."""
 
     READ = "read"
     SUBMIT = "submit"  # jobs, sweeps and templates, and what keeps them going
@@ -45,7 +45,7 @@ class Scope(models.TextChoices):
 
 
 class HasPriority(Protocol):
-    """A tier."""
+    """The part of a `Tier` that this module needs, since it cannot import the models."""
 
     @property
     def priority(self) -> int: ...
@@ -53,6 +53,8 @@ class HasPriority(Protocol):
 
 @dataclass(frozen=True)
 class Actor:
+    """Whoever performs an action, with the rights that they have for this request."""
+
     name: str
     user_id: int | None = None
     token_id: int | None = None  # set only for a team's token; a personal one acts as its user
@@ -63,14 +65,14 @@ class Actor:
     scopes: tuple[str, ...] = ()  # empty: all of them
     highest_tier: HasPriority | None = None
     expires_at: datetime | None = field(default=None, compare=False)
-    warning: str = field(default="", compare=False)  # if it will stop working soon: when, and what to do
-    # The person who answers for a team's token.
+    warning: str = field(default="", compare=False)  # when the token will stop working and what to do, if that is soon
+    # The person who is accountable for a team's token.
     sponsor_id: int | None = None
     sponsor: str = ""
 
     @property
     def person_id(self) -> int | None:
-        """The person to whom the act traces back."""
+        """The id of the person who is accountable: the user, or the sponsor of a team's token."""
         return self.user_id or self.sponsor_id
 
     def has_role(self, role: Role, tenant_id: int) -> bool:
@@ -80,6 +82,7 @@ class Actor:
         return [tenant_id for tenant_id, held in self.roles.items() if held.rank >= role.rank]
 
     def require(self, role: Role, tenant_id: int) -> None:
+        """Raises Forbidden unless the actor has this role in the tenant, or NotFound if they may not even see it."""
         if not self.has_role(Role.VIEWER, tenant_id):
             raise NotFound
         if not self.has_role(role, tenant_id):
@@ -110,7 +113,7 @@ COMMAND_LINE = Actor("command line", is_admin=True)
 
 
 class TenantOwnedQuerySet(DeferringQuerySet[Row]):
-    """Rows that belong to a tenant. Every read made for a person or a token starts from `visible_to`."""
+    """The base for rows that belong to a tenant. Every read made for a person or a token starts from `visible_to`."""
 
     tenant_path: ClassVar[str] = "tenant"
 

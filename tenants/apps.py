@@ -1,3 +1,5 @@
+"""Start-up of the app: registers the case-insensitive lookups, and creates the default tiers after migrating."""
+
 from django.apps import AppConfig
 from django.db.models.signals import post_migrate
 

@@ -1,4 +1,7 @@
-"""Refusals: what an action raises, and what pages, the API and the command line each present in their own way."""
+"""The exceptions with which an action refuses.
+
+Pages, the API and the command line each present them in their own way.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Self
@@ -12,7 +15,7 @@ class Location(NamedTuple):
 
 
 class Refusal(Exception):
-    """`code` is stable, for programs; `detail` is a sentence for people; `field` is the input at fault."""
+    """An expected error, with a stable `code` for programs, a `detail` for people and the `field` at fault."""
 
     status = 400
 
@@ -26,11 +29,11 @@ class Refusal(Exception):
         self.lines: Mapping[str, int] = {}  # of those fields that are inside a file
 
     def relocate(self, places: Mapping[str, Location]) -> Self:
-        """Renames each field at fault to the place that it, or the nearest field around it, was read from."""
+        """Renames each field at fault to the location that it, or its nearest parent, was read from."""
         return self._put({self._place(path, places): text for path, text in self.problems.items()})
 
     def nest_under(self, prefix: str) -> Self:
-        """Renames each field at fault as it is named in a larger document, in which the input is at `prefix`."""
+        """Prefixes each field at fault with the path at which the input lies in a larger document."""
         places = {path: Location(f"{prefix}.{path}".rstrip("."), self.lines.get(path)) for path in self.problems}
         return self._put({places[path]: text for path, text in self.problems.items()})
 
@@ -48,7 +51,7 @@ class Refusal(Exception):
 
 
 class Invalid(Refusal):
-    """Input that does not have the right form, perhaps in several places."""
+    """A refusal of malformed input, with a problem for each field at fault."""
 
     def __init__(self, problems: Mapping[str, str]) -> None:
         field, detail = next(iter(problems.items()))
@@ -57,12 +60,12 @@ class Invalid(Refusal):
 
     @classmethod
     def at(cls, problems: Mapping[Location, str]) -> Self:
-        """Returns the refusal of these places, with their lines."""
+        """Returns the refusal of the fields at these locations, with their line numbers."""
         return cls({place.field: text for place, text in problems.items()})._put(problems)
 
 
 class TokenSuspended(Refusal):
-    """The token is right, but the person who answers for it has no rights at present."""
+    """A refusal of a valid token whose owner or sponsor has no rights at present."""
 
     status = 401
 
@@ -78,7 +81,7 @@ class Forbidden(Refusal):
 
 
 class NotFound(Refusal):
-    """Also raised for what exists but is not the actor's to see."""
+    """A refusal of what does not exist, or what the actor may not see."""
 
     status = 404
 
@@ -87,7 +90,7 @@ class NotFound(Refusal):
 
 
 class Conflict(Refusal):
-    """The input is well formed, but the present state rules it out."""
+    """A refusal of well-formed input that the present state rules out."""
 
     status = 409
 

@@ -1,3 +1,5 @@
+"""The signals by which the apps above this one follow changes to people, tenants and tokens."""
+
 from django.dispatch import Signal
 
 # Sent with `instance`, a removed person or tenant, in the transaction that restores it. Apps above this one delete

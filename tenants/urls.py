@@ -1,3 +1,5 @@
+"""The page routes of this app."""
+
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 

@@ -148,7 +148,7 @@ class FormSubmission:
         return HttpResponseRedirect(self._page_sent_from())
 
     def _page_sent_from(self) -> str:
-        """Returns the referring page, or the home page if that is the form's own address, which may take only a POST."""
+        """Returns the referring page. The form's own address may take only a POST, so the home page replaces it."""
         page = referring_page(self.request)
         return "/" if page.partition("?")[0] == self.request.path else page
 

@@ -159,10 +159,6 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
     def pending(self) -> Self:
         return self.filter(state=Delivery.State.PENDING)
 
-    def troubled(self) -> Self:
-        """Keeps the deliveries whose latest try failed, whether or not they will be retried."""
-        return self.exclude(error="")
-
 
 class Delivery(Message):
     """A message to send to a webhook or, without one, to a person's email address."""

@@ -1,3 +1,5 @@
+"""Writes the audit log, and saves a row from its spec together with the audit entry of the change."""
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,7 +22,7 @@ _act: ContextVar[UUID | None] = ContextVar("act", default=None)
 
 @contextmanager
 def group_audit_entries() -> Iterator[None]:
-    """Marks the entries recorded inside it as one act, which is reverted whole or not at all."""
+    """Gives the entries recorded inside the block one `act` id, so that they are reverted together or not at all."""
     marker = _act.set(_act.get() or uuid4())
     try:
         yield
@@ -39,7 +41,7 @@ def record(
     note: str = "",
     reverts: AuditEntry | None = None,
 ) -> AuditEntry:
-    """Call it inside the action's transaction, so that a change and its record stand or fall together."""
+    """Writes an audit entry. Call it inside the action's transaction, so that both commit or neither does."""
     return AuditEntry.objects.create(
         actor=actor.name,
         sponsor=actor.sponsor,
@@ -69,7 +71,7 @@ def save_from_spec(
     fixed: Sequence[str] = ("name",),
     note: str = "",
 ) -> Row:
-    """Lay `values` over a new or stored row, check the whole, then save and audit what changed.
+    """Applies `values` to a new or stored row, validates the result, and saves and audits what changed.
 
     The `fixed` fields can be set only at creation.
     """

@@ -1,4 +1,7 @@
-"""An admin's changes to clusters, pools and tiers. Pass None to create one; `values` holds fields of its spec."""
+"""Creates and changes clusters, pools and tiers.
+
+Each action takes the row, or None to create one, and its spec's fields.
+"""
 
 from typing import Any
 
@@ -28,7 +31,7 @@ def save_pool(pool: Pool | None, values: Any, *, actor: Actor) -> Pool:
 
 
 def write_pool(pool: Pool | None, values: Any, *, actor: Actor) -> Pool:
-    """Saves a pool inside a change that calls `refuse_overlap` once it has saved all of its pools."""
+    """Saves a pool without checking for overlaps. The caller runs `refuse_overlap` once it has saved all its pools."""
     actor.require_admin()
     before = Pool.objects.get(pk=pool.pk) if pool else Pool()
     pool = save_from_spec(pool or Pool(), PoolSpec, values, actor=actor, fixed=("name", "cluster", "model"))
@@ -46,7 +49,7 @@ def write_pool(pool: Pool | None, values: Any, *, actor: Actor) -> Pool:
 
 
 def refuse_overlap(pool: Pool) -> None:
-    """Raises if some node, present or to come, could belong both to this pool and to another."""
+    """Raises if some present or future node could belong both to this pool and to another."""
     for other in pool.cluster.pools.filter(model=pool.model).exclude(pk=pool.pk):
         if can_overlap(pool.selector, other.selector):
             held = f"the {pool.model} nodes of {pool.cluster}" + f" with {other.selector_text}" * bool(other.selector)

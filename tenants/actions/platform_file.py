@@ -1,4 +1,4 @@
-"""The platform file: clusters, pools, tiers and tenants in one document."""
+"""Applies and exports the platform file, which declares clusters, pools, tiers and tenants in one document."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -36,7 +36,7 @@ class PlatformSpec(StrictSerializer):
 
 
 class NamedEntry(serializers.Serializer[Any]):
-    """An entry is looked up by its name before its other keys are checked."""
+    """Reads only an entry's name, by which it is looked up before its other keys are checked."""
 
     name = serializers.CharField()
 
@@ -48,7 +48,7 @@ class NamedEntry(serializers.Serializer[Any]):
 
 
 class TenantEntry(StrictSerializer):
-    """A tenant's own fields, which `save_tenant` checks, and what it holds."""
+    """A tenant's entry: its own fields, which `save_tenant` checks, and its quotas and members."""
 
     def get_fields(self) -> dict[str, Any]:
         own = {name: serializers.JSONField(required=False, allow_null=True) for name in TenantSpec.Meta.fields}
@@ -59,7 +59,7 @@ class TenantEntry(StrictSerializer):
 
 
 def apply_platform(document: Any, *, actor: Actor, dry_run: bool = False) -> list[AuditEntry]:
-    """Apply all of it or none, and return what changed. What the file leaves out is left alone."""
+    """Applies all of a platform file or none, and returns the changes. What the file leaves out is left alone."""
     actor.require_admin()
     sections = validated(PlatformSpec(data=document))
     with transaction.atomic():
@@ -81,7 +81,7 @@ def apply_platform(document: Any, *, actor: Actor, dry_run: bool = False) -> lis
 
 
 def export_platform(*, actor: Actor) -> dict[str, Any]:
-    """The document that `apply_platform` turns into the present settings. Grants and tokens are not settings."""
+    """Returns the present settings as a platform file. Grants and tokens are not settings."""
     actor.require_admin()
     tenants = (
         Tenant.objects.not_removed().select_related("parent").prefetch_related("quotas__pool", "memberships__user")
@@ -106,7 +106,7 @@ def export_platform(*, actor: Actor) -> dict[str, Any]:
 
 
 def _without_empty(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Without empty text and collections. Null stays, since it is how a cap is taken away."""
+    """Drops empty text and mappings. Null stays, since it is how a cap is removed."""
     return {name: value for name, value in values.items() if value not in ("", {})}
 
 
@@ -123,7 +123,10 @@ def _entries(sections: Mapping[str, Any], section: str) -> list[Entry]:
 
 
 def _parents_first(entries: list[Entry]) -> Iterator[Entry]:
-    """A new tenant that is named as a parent is taken to be a department."""
+    """Yields the tenants' entries, each after its parent's.
+
+    A new tenant that is named as a parent becomes a department.
+    """
     parents = {str(values.get("parent")) for _, values in entries}
     known = set(Tenant.objects.values_list("name", flat=True))
     while entries:
@@ -138,7 +141,7 @@ def _parents_first(entries: list[Entry]) -> Iterator[Entry]:
 
 
 def _apply_pools(entries: list[Entry], actor: Actor) -> None:
-    """Saves all before it looks for an overlap, so that one file can split a pool or swap two selectors."""
+    """Saves all pools before it looks for an overlap, so that one file can split a pool or swap two selectors."""
     saved = []
     for path, values in entries:
         with _errors_under(path):
@@ -169,7 +172,7 @@ def _apply_tenant(values: dict[str, Any], actor: Actor) -> None:
 
 @contextmanager
 def _errors_under(path: str) -> Iterator[None]:
-    """Place a refusal's fields in the file."""
+    """Prefixes the fields of a refusal raised inside the block with this path in the file."""
     try:
         yield
     except Invalid as error:
@@ -178,7 +181,7 @@ def _errors_under(path: str) -> Iterator[None]:
 
 @contextmanager
 def _locating_overcommitment(sections: Mapping[str, Any]) -> Iterator[None]:
-    """Place a total that is too large at the last guarantee in the file that changes it."""
+    """Points an overcommitment at the last guarantee in the file that changes the total."""
     try:
         yield
     except Overcommitted as error:

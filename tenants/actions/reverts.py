@@ -1,4 +1,4 @@
-"""Undoing an audited change, through the same actions that could have made it."""
+"""Reverts an audited change, through the same actions that could have made it."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -22,7 +22,7 @@ from tenants.specs.fleet import ClusterSpec, TierSpec
 from tenants.specs.pools import PoolSpec
 from tenants.specs.tenant import QuotaSpec, TenantSpec
 
-# By an action, or else by its subject.
+# What to do in place of a revert, by the action or else by its first word.
 ALTERNATIVES = {
     "audit.revert": "Revert one of the changes that it made instead, which come just before it.",
     "tenant.create": "A tenant is kept for its history. Remove it from its page instead.",
@@ -34,12 +34,15 @@ ALTERNATIVES = {
     "token": "A secret cannot be taken back or had again. Revoke the token, or make a new one.",
     "job": "What has happened to a job cannot be taken back. Cancel it, or submit it again.",
 }
-# Inside an act, these sum up its other entries, or made an account that has no rights without them.
+# In a group of entries, these only sum up the others, or made an account that has no rights without them.
 NOTHING_TO_UNDO = ("quota.move", "audit.revert", "person.create")
 
 
 def why_irreversible(entry: AuditEntry) -> str:
-    """Empty if it is of a kind that can be reverted. This reads nothing, so a list can ask it of every row."""
+    """Returns why entries of this kind cannot be reverted, or "".
+
+    It makes no query, so a list can call it for every row.
+    """
     if entry.action == "cluster.update" and "mode" in entry.new:
         return "A cluster's mode is changed on its own page, which first checks that it is safe."
     if entry.action.startswith("member.") and (entry.note == BY_GROUPS or "role" not in entry.old | entry.new):
@@ -56,7 +59,10 @@ def get_entry_group(entry: AuditEntry) -> QuerySet[AuditEntry]:
 
 
 def changes_to_revert(entry: AuditEntry) -> list[AuditEntry]:
-    """Returns the changes that reverting this entry undoes, newest first. Raises if its act cannot be undone whole."""
+    """Returns the changes that reverting this entry undoes, newest first.
+
+    Raises unless its whole group can be undone.
+    """
     if cause := why_irreversible(entry):
         raise Conflict("irreversible", cause)
     marks = AuditEntry.objects.filter(reverts__in=get_entry_group(entry))
@@ -74,7 +80,10 @@ def changes_to_revert(entry: AuditEntry) -> list[AuditEntry]:
 
 
 def revert(entry: AuditEntry, *, actor: Actor) -> None:
-    """Puts back the old values of the entry's whole act, if the new ones still stand. An approval's grant is ended."""
+    """Restores the old values of every entry in this one's group, unless they have been changed again since.
+
+    Reverting an approval ends its grant.
+    """
     actor.require_admin()
     with platform_change():
         changes = changes_to_revert(entry)
@@ -89,7 +98,10 @@ def revert(entry: AuditEntry, *, actor: Actor) -> None:
 
 
 def _require_unchanged(what: str, left: Mapping[str, Any] | None, present: Mapping[str, Any] | None) -> None:
-    """`left` is how the change left it. None: it is not there."""
+    """Refuses unless the `present` values are those that the change `left`.
+
+    None stands for a row that does not exist.
+    """
     if left is None or present is None:
         if left is not present:
             raise Conflict("changed_since", f"{what} has been {'set again' if left is None else 'removed'} since.")

@@ -1,4 +1,4 @@
-"""Asking for a new team, and deciding."""
+"""Files, approves, refuses and withdraws requests for a new team."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ def request_team(values: Any, *, actor: Actor) -> TeamRequest:
 
 
 def approve_team_request(request: TeamRequest, values: Any, *, actor: Actor) -> Tenant:
-    """Create the team, with no quota, and make the asker its lead."""
+    """Creates the team, with no quota, and makes the requester its lead."""
     actor.require_admin()
     if actor.user_id == request.requester_id:
         raise Forbidden("Another admin has to approve a request that you made.", code="own_request")
@@ -83,7 +83,7 @@ def withdraw_team_request(request: TeamRequest, *, actor: Actor) -> None:
 
 
 def _close(request: TeamRequest, state: State, note: str, actor: Actor) -> None:
-    """Of two people who decide at once, only one finds the request pending."""
+    """Decides a pending request with a conditional update, so that only one of two concurrent decisions succeeds."""
     pending = TeamRequest.objects.filter(pk=request.pk).pending()
     if not pending.update(state=state, note=note, decided_by=actor.name, decided_at=timezone.now()):
         decided = TeamRequest.objects.get(pk=request.pk)

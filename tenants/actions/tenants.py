@@ -1,4 +1,4 @@
-"""Tenants and their standing quotas."""
+"""Creates and changes tenants and their standing quotas, and records the earlier values that reports need."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ from tenants.specs.tenant import QuotaSpec, TenantSpec
 
 
 def save_tenant(tenant: Tenant | None, values: Any, *, actor: Actor) -> Tenant:
-    """Pass None to create one."""
+    """Changes a tenant, or creates one if `tenant` is None."""
     actor.require_admin()
     with platform_change("parent"):
         refuse_removed_name(tenant.name if tenant else isinstance(values, Mapping) and values.get("name"))
@@ -44,7 +44,7 @@ def refuse_removed_name(name: object) -> None:
 
 
 def set_quota(tenant: Tenant, pool: Pool, values: Any, *, actor: Actor, note: str = "") -> Quota:
-    """Lowering a quota stops no job: the excess counts as borrowed."""
+    """Creates or changes a standing quota. Lowering one stops no job: the excess counts as borrowed."""
     actor.require_admin()
     with platform_change("guaranteed"):
         tenant.require_not_removed()
@@ -70,6 +70,6 @@ def remove_quota(tenant: Tenant, pool: Pool, *, actor: Actor) -> None:
 def _record_past_quota(
     tenant: Tenant, pool: Pool, old: tuple[int | None, float], new: tuple[int | None, float]
 ) -> None:
-    """Stores the old limit and weight, by which the fairness of earlier periods is still judged."""
+    """Stores the old limit and weight, from which the fairness of earlier periods is computed."""
     if old != new:
         PastQuota.objects.create(tenant=tenant, pool=pool, limit=old[0], weight=old[1], until=timezone.now())

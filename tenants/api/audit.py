@@ -1,3 +1,5 @@
+"""The API for the audit log."""
+
 from rest_framework import mixins, serializers
 
 from tenants.api.base import Endpoint, actor_filter, name_filter, since_filter, until_filter

@@ -1,4 +1,7 @@
-"""Bearer tokens only: with no cookies there is no CSRF to guard against, and never a login page."""
+"""Authenticates API calls by bearer token.
+
+With no cookies there is no CSRF to guard against, and never a login page.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -32,11 +35,12 @@ class BearerAuthentication(BaseAuthentication):
         return "Bearer"
 
     def holder_of(self, secret: str) -> object | None:
+        """Returns whom a token acts as, or None. A subclass overrides it for another kind of token."""
         return actor_for_token(secret)
 
 
 class HasToken(BasePermission):
-    """And the scope for this call. What its holder may see and do is for `visible_to` and the actions to say.
+    """Requires a token with the scope for this call. Roles are checked by `visible_to` and the actions.
 
     A view's `scopes` name the scope of an action, or None. Otherwise reading needs `read`, and any write `manage`.
     """

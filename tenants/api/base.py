@@ -1,4 +1,7 @@
-"""What the API's views share. A view parses, fetches through `visible_to`, calls an action and answers."""
+"""The base classes and query filters of the API's views.
+
+A view parses its input, fetches through `visible_to`, calls an action and serializes the result.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, cast
@@ -78,10 +81,11 @@ class Endpoint(viewsets.GenericViewSet[Any]):
         return visible
 
     def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        """The `source` of each parameter of a list is its lookup."""
+        """Filters a list by its query parameters, each of which has its ORM lookup as its `source`."""
         return queryset.filter(**self.query) if self.action == "list" else queryset
 
     def answer(self, row: Any, status: int = 200) -> Response:
+        """Returns a response with this row, as the view's serializer writes it."""
         return Response(self.get_serializer(row).data, status)
 
 
@@ -113,6 +117,8 @@ class LowerCase(serializers.CharField):
 
 
 class ActorNames(serializers.CharField):
+    """Converts a name to all the recorded names that match it in any case."""
+
     def run_validation(self, data: Any = serializers.empty) -> Any:
         return actor_names_like(super().run_validation(data))
 

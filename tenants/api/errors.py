@@ -1,4 +1,4 @@
-"""Every error of the API is an RFC 9457 problem document."""
+"""Turns every error of the API into an RFC 9457 problem document."""
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
@@ -18,7 +18,7 @@ PROBLEM_JSON = "application/problem+json"
 def problem_response(
     status: int, code: str, detail: str, *, field: str | None = None, errors: Sequence[Mapping[str, Any]] = ()
 ) -> JsonResponse:
-    """`field` is the first input at fault, and `errors` lists each of them."""
+    """Returns a problem document. `field` is the first input at fault, and `errors` lists each of them."""
     document = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,
@@ -35,7 +35,7 @@ def problem_response(
 
 
 def handle_exception(error: Exception, context: Mapping[str, Any]) -> JsonResponse | None:
-    """What is not expected goes on to Django, which logs it and calls its own handler."""
+    """Returns the problem document for an expected exception. Any other goes on to Django, which logs it."""
     match error:
         case TooManyRequests():
             response = _refused(error)
@@ -57,7 +57,7 @@ def handle_exception(error: Exception, context: Mapping[str, Any]) -> JsonRespon
 
 
 def no_such_route(request: HttpRequest) -> JsonResponse:
-    """Takes the place of Django's redirect to a trailing slash, which would turn a POST into a GET."""
+    """Answers 404 in place of Django's redirect to a trailing slash, which would turn a POST into a GET."""
     meant = request.path_info + "/"
     found = resolve(meant).url_name != resolve(request.path_info).url_name
     return problem_response(404, "not_found", "There is no such route." + (f" Did you mean {meant}?" if found else ""))

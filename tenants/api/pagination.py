@@ -1,3 +1,5 @@
+"""Cursor pagination for the API's lists."""
+
 import re
 from typing import Any
 
@@ -14,17 +16,20 @@ MAX_CHARACTERS = 16 * 2**20  # in the large fields of one page's rows
 
 
 class CursorPages(CursorPagination):
-    """A cursor, unlike an offset, neither skips nor repeats rows while new ones arrive."""
+    """Pages by cursor, which unlike an offset neither skips nor repeats rows while new ones arrive."""
 
     page_size = 100
     max_page_size = 1000
     page_size_query_param = "page_size"
     page_size_query_description = f"{page_size} if absent, and {max_page_size} at most."
     cursor_query_description = "Follow `next` rather than build this."
-    _reduced_size: int | None = None  # rows, where they are large
+    _reduced_size: int | None = None  # the page size, if large rows have reduced it
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any] | None:
-        """A list by id is first paged in an index, as a filter may have to pass over a million rows."""
+        """Returns a page, which is shortened if its rows are large.
+
+        A list with joins first finds its ids in an index, since a filter may have to pass over a million rows.
+        """
         if view.ordering != "-pk" or not queryset.query.select_related:
             return super().paginate_queryset(queryset, request, view)
         page: list[Any] = super().paginate_queryset(queryset.values("pk"), request, view) or []
@@ -43,7 +48,7 @@ class CursorPages(CursorPagination):
         return (view.ordering,)
 
     def decode_cursor(self, request: Request) -> Cursor | None:
-        """A cursor's position goes into a query, so it must look like the name or the id that it stands for."""
+        """Decodes a cursor, and refuses one whose position is not a name or an id, since that goes into a query."""
         damaged = Invalid({"cursor": "This is not a cursor of this list."})
         try:
             cursor = super().decode_cursor(request)

@@ -1,4 +1,4 @@
-"""Who is calling, and a tenant's members."""
+"""The API for the caller's own identity and email, and for a tenant's members."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Clusters, pools, tiers and tenants: the things that an admin declares."""
+"""The API for what an admin declares: clusters, pools, tiers and tenants."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar

@@ -1,4 +1,4 @@
-"""Standing quotas, and requests for more."""
+"""The API for standing quotas, and for requests for more."""
 
 from typing import Any
 

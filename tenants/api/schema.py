@@ -1,4 +1,4 @@
-"""What the OpenAPI schema says of every operation: how it is authenticated, and how it fails."""
+"""Adds to every operation in the OpenAPI schema its query parameters, its authentication and its errors."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ class Problem(serializers.Serializer[Any]):
 
 class Schema(AutoSchema):
     def get_override_parameters(self) -> list[Any]:
-        """The query spec that an `Endpoint` checks for this action."""
+        """Returns the spec against which an `Endpoint` checks this action's query."""
         spec = getattr(self.view, "parameters", {}).get(getattr(self.view, "action", None))
         return [spec] if spec else []
 

@@ -1,4 +1,4 @@
-"""Requests for a new team."""
+"""The API for requests for a new team."""
 
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers

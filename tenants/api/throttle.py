@@ -1,4 +1,4 @@
-"""The limit on a token's requests. The count is in the cache, so web processes that have Redis share it."""
+"""The rate limit of each token. Its counters are in the cache, so web processes that have Redis share them."""
 
 import hashlib
 import logging
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class TokenThrottle(BaseThrottle):
-    """One atomic counter a minute. DRF's own throttles rewrite a list of every request's time, and lose races."""
+    """Counts a token's requests in one atomic counter a minute. DRF's own throttles rewrite a list, and lose races."""
 
     def allow_request(self, request: Request, view: "APIView") -> bool:
         if request.auth is None or not (most := self.limit(request)):

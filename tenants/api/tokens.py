@@ -1,4 +1,4 @@
-"""A tenant's tokens, and a person's own."""
+"""The API for a tenant's tokens, and for a person's own."""
 
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""The API routes of this app."""
+
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 

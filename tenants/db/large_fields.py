@@ -1,4 +1,4 @@
-"""Columns that can each hold a megabyte, and so are read only where they are needed."""
+"""Defers the columns that can each hold a megabyte, so that they are read only where they are needed."""
 
 from typing import Any, Self, TypeVar
 
@@ -16,7 +16,7 @@ def large_fields_of(model: type[models.Model]) -> tuple[str, ...]:
 
 
 class DeferringQuerySet(models.QuerySet[Row]):
-    """Leaves out the large fields of the rows that it joins."""
+    """A queryset whose `select_related` defers the large fields of the joined rows."""
 
     def select_related(self, *fields: Any) -> Self:
         large = []
@@ -37,5 +37,5 @@ class DeferringQuerySet(models.QuerySet[Row]):
         return self.defer(None)
 
     def including(self, *names: str) -> Self:
-        """Reads these large fields, and no others. It comes before any join."""
+        """Reads these large fields, and defers the others. Call it before any join."""
         return self.whole().defer(*(name for name in large_fields_of(self.model) if name not in names))

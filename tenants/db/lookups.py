@@ -11,7 +11,7 @@ from django.db.models.functions import Upper
 
 
 class _EveryCase(Lookup[Any]):
-    """A lookup that ignores case. Text that is not ASCII is matched by a pattern with both cases of each letter."""
+    """A case-insensitive lookup that matches text outside ASCII with a pattern of both cases of each letter."""
 
     pattern: str
 

@@ -1,4 +1,4 @@
-"""The one rule for which values look like credentials, by their name or by their shape, and masking them."""
+"""Finds the values that look like credentials, by their name or their shape, and masks them."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -12,19 +12,19 @@ MIN_KNOWN_LENGTH, MAX_KNOWN_VALUES = 6, 200  # of the values that are also maske
 Span = tuple[int, int]
 Path = tuple[str | int, ...]
 
-# The words of a name.
+# Words in a name that suggest a credential, from the strongest to the weakest.
 CERTAIN = re.compile(r"\w*(password|passwd|passphrase|secret|credentials?|creds|(api|access|secret|private)key)")
 LIKELY = re.compile(r"\w*token|auth|authorization|bearer|cookie|jwt|pass|pat|pwd?")
 POSSIBLE = re.compile(r"keys?|tokens|secrets|passwords|sig|signature|dsn")
 KINDS_OF_KEY = re.compile(r"api|access|account|app|client|deploy|encryption|license|master|private|signing|ssh")
-# One of those with the word before it: EOS_TOKEN, FORWARD_PASS, CACHE_KEY. But CACHE_PASSWORD is a credential.
+# Pairs of words that are no credential, such as EOS_TOKEN, FORWARD_PASS and CACHE_KEY. But CACHE_PASSWORD is one.
 HARMLESS_PAIRS = re.compile(
     r"(bos|eos|eot|pad|unk|sep|cls|mask|start|stop|end|special|image|placeholder|initializer|class) tokens?"
     r"|(forward|backward|single|first|second|n) pass"
     r"|(pub|public|cache|s|object|dataset|sort|partition|topology|label|metric|idempotency) keys?"
     r"|pull secrets?|(max|min|num|per|no|use) \w+"
 )
-# At the end: TOKEN_FILE, SECRET_NAME.
+# Last words of a name that only describes a credential, such as TOKEN_FILE and SECRET_NAME.
 METADATA_WORDS = re.compile(
     r"name|file|path|dir|url|uri|endpoint|host|port|user|username|ref|type|mode|method|provider|prefix|field|column"
     r"|len|length|limit|count|size|budget|ttl|timeout|ids?"
@@ -71,7 +71,10 @@ IDENTIFIER_FIELDS = ("name", "image", "kind", "apiVersion")  # or POSTGRES_PASSW
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Whether a setting of this name with this value looks like one. The surer the name, the less the value counts."""
+    """Whether a setting with this name and value looks like a credential.
+
+    The surer the name, the less the value counts.
+    """
     if not (confidence := _name_confidence(name)) or HARMLESS.fullmatch(value):
         return False
     if confidence is CERTAIN or NUMBER.fullmatch(value):
@@ -82,6 +85,7 @@ def is_credential(name: str, value: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _name_confidence(name: str) -> re.Pattern[str] | None:
+    """Returns CERTAIN, LIKELY or POSSIBLE, by how strongly a name suggests a credential, or else None."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name[-100:])]
     if words[-2:] in (["secret", "id"], ["key", "id"]):
         words.pop()
@@ -101,7 +105,7 @@ def _name_confidence(name: str) -> re.Pattern[str] | None:
 
 
 def _find_in_text(text: str) -> Iterator[Span]:
-    """Yields the places of the credentials in a command, a script, a file of settings or a log."""
+    """Yields the spans of the credentials in a command, a script, a file of settings or a log."""
     for found in SHAPES.finditer(text):
         if not HARMLESS.fullmatch(found[found.lastindex or 0]):
             yield found.span(found.lastindex or 0)
@@ -119,7 +123,7 @@ def _find_in_text(text: str) -> Iterator[Span]:
 
 
 def _find_in_value(text: str, name: str, before: str) -> list[Span]:
-    """Returns the places of the credentials in one value. `before` is the words of a command that lead up to it."""
+    """Returns the spans of the credentials in one value. `before` is the words of a command that lead up to it."""
     if is_credential(name, text):
         return [(0, len(text))]
     if (flag := FLAG.match(text)) and is_credential(flag[1], text[flag.end() :]):
@@ -151,6 +155,7 @@ def _map_scalars(
 
 
 def _replaced(text: str, spans: list[Span], start: int = 0) -> str:
+    """Returns the text from `start` on, with the mask in place of each span."""
     parts: list[str] = []
     for begin, end in sorted(spans):
         if end > start:
@@ -160,7 +165,7 @@ def _replaced(text: str, spans: list[Span], start: int = 0) -> str:
 
 
 class Mask:
-    """Hides the credentials of some documents: in those, and in any text that repeats one."""
+    """Masks the credentials of some documents: in those documents, and in any other text that repeats one."""
 
     def __init__(self, *sources: Any) -> None:
         self._spans = lru_cache(maxsize=None)(_find_in_value)
@@ -182,6 +187,8 @@ class Mask:
         )
 
     def document(self, document: Any) -> Any:
+        """Returns a copy of a document with its credentials masked."""
+
         def mask(text: str, path: Path, name: str, before: str) -> str:
             repeats = [] if path and path[-1] in IDENTIFIER_FIELDS else self._find_known(text)
             return _replaced(text, self._spans(text, name, before) + repeats)
@@ -189,7 +196,7 @@ class Mask:
         return _map_scalars(document, mask)
 
     def text(self, text: str, start: int = 0) -> str:
-        """Returns the text from `start` on. All of it is searched, as a credential may begin before that."""
+        """Returns the masked text from `start` on. All of it is searched, as a credential may begin before that."""
         return _replaced(text, [*_find_in_text(text), *self._find_known(text), *self._find_truncated(text)], start)
 
     def _find_known(self, text: str) -> list[Span]:
@@ -201,7 +208,7 @@ class Mask:
         return spans
 
     def _find_truncated(self, text: str) -> Iterator[Span]:
-        """Yields the places of part of a credential at either end: a log is cut to size, and read while it grows."""
+        """Yields the span of a partial credential at either end, since a log is cut to size and read while it grows."""
         for value in self._known_values:
             if (at := value.rfind(text[:MIN_KNOWN_LENGTH])) > 0 and text.startswith(value[at:]):
                 yield 0, len(value) - at
@@ -210,7 +217,7 @@ class Mask:
 
 
 class NoMask(Mask):
-    """Hides nothing, for whoever may see the credentials."""
+    """A mask that hides nothing, for whoever may see the credentials."""
 
     def document(self, document: Any) -> Any:
         return document
@@ -220,11 +227,12 @@ class NoMask(Mask):
 
 
 def masked(document: Any) -> Any:
+    """Returns a copy of a document with its own credentials masked."""
     return Mask(document).document(document)
 
 
 def find_masked_paths(document: Any) -> list[Path]:
-    """Returns the places at which a document has the mask for a value."""
+    """Returns the paths at which a document has the mask in place of a value."""
     found = []
 
     def note(text: str, path: Path, name: str, before: str) -> str:

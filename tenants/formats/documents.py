@@ -22,7 +22,7 @@ MAX_PLACES, MAX_PATH_LENGTH = 1_000_000, 400
 NULL_TAG, MERGE_TAG = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")  # a backslash, or a pair
 NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
-# Of a syntax error, whose own message often points somewhere else.
+# Hints to add to a syntax error, whose own message often points somewhere else.
 LIKELY_CAUSES = {
     r"^ *\t": "Indent with spaces, not tabs.",
     r"(^ *|[:-])\xa0": "The file has no-break spaces, as text copied from a web page does: make them plain ones.",
@@ -35,19 +35,22 @@ _unquoted = lru_cache(maxsize=8192)(Unquoted)  # a file of millions of short val
 
 @dataclass
 class Document:
-    """Scalars stay text, so `010` and `no` reach the field that knows what they mean. See `scalars.typed`."""
+    """A parsed file and the line of each value.
+
+    Scalars stay text, so `010` and `no` reach the field that knows what they mean. See `scalars.resolve_scalars`.
+    """
 
     data: Any = None
     lines: dict[str, int] = field(default_factory=dict)  # by dotted path
 
     def line_of(self, path: str) -> int | None:
-        """The line of this value or, if it is missing, of the nearest thing around it."""
+        """Returns the line of the value at this dotted path or, if it is missing, of its nearest parent."""
         while path and path not in self.lines:
             path = path.rpartition(".")[0]
         return self.lines.get(path)
 
     def place(self, file_name: str, path: str) -> str:
-        """Such as `job.yaml:14`, which editors and CI logs turn into a link."""
+        """Returns a value's location, such as `job.yaml:14`, which editors and CI logs turn into a link."""
         line = self.line_of(path) if path else None
         return f"{file_name}:{line}" if line else file_name
 
@@ -82,14 +85,14 @@ def read_documents(content: bytes, *, max_bytes: int) -> list[Document]:
 
 
 def write_document(data: Any) -> str:
-    """YAML that `read_document` reads back."""
+    """Returns the data as YAML that `read_document` reads back."""
     plain = json.loads(json.dumps(data))  # YAML would tag subclasses of dict and str, and alias repeated values
     return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
 
 
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        """Only double quotes keep every kind of line break as it is."""
+        """Puts unprintable text in double quotes, the only style that keeps every kind of line break."""
         return self.represent_scalar("tag:yaml.org,2002:str", data, style=None if data.isprintable() else '"')
 
 
@@ -97,7 +100,7 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def _json_as_yaml(text: str) -> str:
-    """JSON is YAML, but for tabs, surrogate pairs, and a few characters that YAML forbids or takes for line breaks."""
+    """Rewrites what is valid in JSON but not in YAML: tabs, surrogate pairs and a few control characters."""
     if NOT_RAW_IN_YAML.search(text):
         with suppress(ValueError, RecursionError):
             json.loads(text)  # then each is inside double quotes
@@ -119,13 +122,17 @@ def _refuse_depth(mark: Any) -> NoReturn:
 
 @dataclass(slots=True)
 class _Anchored:
+    """The value of a YAML anchor, with the size and the depth that each alias of it adds."""
+
     value: Any
     size: int
     height: int
 
 
 class _Builder:
-    """Works from the parser's flat stream of events, as a tree of YAML's nodes takes fifty times the file's size."""
+    """Builds documents from the parser's stream of events, since a tree of YAML's nodes takes fifty times the file's
+    size.
+    """
 
     def __init__(self, text: str, bytes_left: int) -> None:
         self.events = yaml.parse(text, Loader=_loader())
@@ -203,6 +210,7 @@ class _Builder:
         return takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self.events)
 
     def _take(self, event: Any, size: int, depth: int) -> None:
+        """Counts a value against the limits on size and depth."""
         self.bytes_left, self.deepest = self.bytes_left - size, max(self.deepest, depth)
         if self.bytes_left < 0 and self.anchors:
             _refuse(event.start_mark, "with its aliases expanded, the file is larger than the limit.", "too_large")
@@ -210,7 +218,10 @@ class _Builder:
             _refuse_depth(event.start_mark)
 
     def _place(self, path: str | None, step: str | int, event: Any) -> str | None:
-        """Notes a value's line, and returns its path. Past these bounds it has the line of what is around it."""
+        """Records a value's line, and returns its path.
+
+        Past the limits it returns None, and the parent's line is used.
+        """
         if path is None or len(self.lines) >= MAX_PLACES or len(path) + len(str(step)) > MAX_PATH_LENGTH:
             return None
         inner = f"{path}.{step}" if path else str(step)

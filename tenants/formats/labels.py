@@ -1,4 +1,4 @@
-"""The form of Kubernetes' labels, and the names in a pod that are reserved to Fairway."""
+"""The syntax and well-known keys of Kubernetes labels, and the names in a pod that are reserved to Fairway."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Gives the values in Kubernetes' data their types: numbers, booleans and text."""
+"""Converts the unquoted scalars in Kubernetes data to numbers and booleans, as kubectl does."""
 
 import re
 from typing import Any

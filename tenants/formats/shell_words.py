@@ -1,4 +1,4 @@
-"""Splits a command into words as `shlex.split` does, which takes minutes over one long word."""
+"""Splits a command into words as `shlex.split` does, but in linear time: `shlex` is quadratic in a word's length."""
 
 import re
 
@@ -10,7 +10,7 @@ PIECE = re.compile(
 
 
 def split_words(text: str) -> list[str]:
-    """Raises ValueError if a quote or an escape is left open."""
+    """Returns the words of a command. Raises ValueError if a quote or an escape is left open."""
     words: list[list[str]] = [[]]
     for piece in PIECE.finditer(text):
         match piece.lastgroup:

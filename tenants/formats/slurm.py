@@ -38,7 +38,7 @@ def _options(directives: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _matching(name: str, given: dict[str, str]) -> list[str]:
-    """Returns the words that say what this option does, or none. A worker stands for one of Slurm's nodes."""
+    """Returns the arguments of `fairway submit` for one #SBATCH option, if any. A worker stands for a Slurm node."""
     value, nodes = given[name], _count(given.get("nodes", "1"))
     tasks = _count(given.get("ntasks-per-node", "")) or _count(given.get("ntasks", "")) // max(1, nodes) or 1
     match name:
@@ -69,7 +69,7 @@ def _count(text: str) -> int:
 
 
 def _seconds(text: str) -> int:
-    """Reads Slurm's times: M, M:S, H:M:S, and after `D-` also H and H:M."""
+    """Parses a Slurm time: M, M:S, H:M:S, and after `D-` also H and H:M. Returns 0 for anything else."""
     if not (found := re.fullmatch(rf"(?:({NUMBER})-)?({NUMBER}(?::{NUMBER}){{0,2}})", text)):
         return 0
     parts = [int(part) for part in found[2].split(":")]

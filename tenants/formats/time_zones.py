@@ -1,4 +1,4 @@
-"""Time zones by name, and times as a reader of pages sees them."""
+"""Looks up time zones by name, and formats times in the zone of the present request."""
 
 from datetime import MAXYEAR, MINYEAR, datetime
 from functools import cache
@@ -13,27 +13,28 @@ def zone_names() -> frozenset[str]:
 
 
 def get_zone(name: str) -> ZoneInfo | None:
-    """The name is looked up in the list first, since ZoneInfo would take it for the path of a file."""
+    """Returns the zone with this name, or None. The name is checked first, since ZoneInfo would take it for a path."""
     return ZoneInfo(name) if name in zone_names() else None
 
 
 def fits_every_zone(moment: datetime) -> bool:
+    """Whether a time is far enough from both ends of the calendar to be converted to any zone."""
     return MINYEAR < moment.year < MAXYEAR
 
 
 def local_time(moment: datetime) -> datetime:
-    """In the zone of the present request, unless that could take it off the end of the calendar."""
+    """Converts a time to the zone of the present request, unless that could take it off the end of the calendar."""
     return timezone.localtime(moment) if fits_every_zone(moment) else moment
 
 
 def format_local_minute(moment: datetime) -> str:
-    """Such as `2 Mar 2026 09:30 CET`, in the zone of the present request."""
+    """Formats a time like `2 Mar 2026 09:30 CET`, in the zone of the present request."""
     local = local_time(moment)
     return f"{local.day} {local:%b %Y %H:%M %Z}"
 
 
 def parse_aware_time(text: str) -> datetime | None:
-    """If the text is an ISO 8601 time with an offset, as a spec writes one, in a year that any zone can show."""
+    """Parses an ISO 8601 time with an offset. Returns None for other text, or a year that some zone cannot show."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

@@ -1,4 +1,7 @@
-"""Durations, memory and CPU as people write them. Each parser raises ValueError with a sentence for the user."""
+"""Parses and formats durations, memory, CPU and Kubernetes quantities.
+
+A parser's ValueError is a sentence for the user.
+"""
 
 import re
 from decimal import ROUND_CEILING, Decimal
@@ -33,7 +36,7 @@ QUANTITY_SUFFIXES = {
 
 
 def parse_duration(text: str) -> int:
-    """Seconds in `90m`, `1 week`, `1h 30m`, `1:30:00` or `2-12:00:00`. A bare number is seconds."""
+    """Returns the seconds in `90m`, `1 week`, `1h 30m`, `1:30:00` or `2-12:00:00`. A bare number is seconds."""
     text = text.strip().lower()
     term = rf"({NUMBER})\s*([a-z]++)\s*+(?:,\s*+)?(?:and\s++)?"
     if re.fullmatch(NUMBER, text):
@@ -54,7 +57,7 @@ def parse_duration(text: str) -> int:
 
 
 def format_duration(seconds: int) -> str:
-    """The exact form that `parse_duration` reads back: 5400 is `1h30m`."""
+    """Formats seconds exactly, as `parse_duration` reads them back: 5400 is `1h30m`."""
     parts = []
     for letter, unit in SECONDS.items():
         amount, seconds = divmod(seconds, unit)
@@ -64,7 +67,7 @@ def format_duration(seconds: int) -> str:
 
 
 def rough_duration(seconds: float) -> str:
-    """For reading, to two units: `3 h 20 min`."""
+    """Formats seconds for reading, to two units: `3 h 20 min`."""
     whole = round(seconds)
     for name, unit, next_name, next_unit in (("d", 86_400, "h", 3_600), ("h", 3_600, "min", 60), ("min", 60, "s", 1)):
         if whole >= unit:
@@ -74,7 +77,7 @@ def rough_duration(seconds: float) -> str:
 
 
 def parse_bytes(text: str) -> int:
-    """Bytes in `256Gi`, `256 GiB`, `500M` or `256 GB`. As in Kubernetes, case matters."""
+    """Returns the bytes in `256Gi`, `256 GiB`, `500M` or `256 GB`. As in Kubernetes, case matters."""
     text = text.strip()
     written = re.fullmatch(rf"({QUANTITY})\s*([A-Za-z]{{0,2}}?)B?", text)
     if written and written[2] == "m":
@@ -89,7 +92,7 @@ def parse_bytes(text: str) -> int:
 
 
 def format_bytes(amount: int) -> str:
-    """The exact form that `parse_bytes` reads back, in Gi where that is exact."""
+    """Formats bytes exactly, as `parse_bytes` reads them back, in Gi where that is exact."""
     for suffix, unit in (("Gi", 1024**3), ("G", 1000**3), ("Mi", 1024**2), ("M", 1000**2), ("Ki", 1024)):
         if amount and amount % unit == 0:
             return f"{amount // unit}{suffix}"
@@ -97,14 +100,14 @@ def format_bytes(amount: int) -> str:
 
 
 def readable_bytes(amount: int) -> str:
-    """As exact as `format_bytes`, but for reading: `4,096 Gi`."""
+    """Formats bytes exactly, but for reading: `4,096 Gi`."""
     written = format_bytes(amount)
     digits = written.rstrip("KMGi")
     return f"{int(digits):,} {written[len(digits) :] or 'bytes'}"
 
 
 def parse_cpu(text: str) -> int:
-    """Thousandths of a core in `32`, `0.5` or `500m`."""
+    """Returns the millicores in `32`, `0.5` or `500m`."""
     written = re.fullmatch(rf"({QUANTITY})\s*(m?)", text.strip())
     if not written:
         raise ValueError(f"{text.strip()[:40]!r} is not a number of CPUs. Write it like 32, 0.5 or 500m.")

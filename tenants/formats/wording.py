@@ -1,4 +1,4 @@
-"""Values and lists as people read them."""
+"""Formats values and lists for messages and pages."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,6 +7,7 @@ from tenants.formats.time_zones import format_local_minute, parse_aware_time
 
 
 def format_value(value: Any) -> str:
+    """Formats a JSON value, such as one in the audit log, as one line for people."""
     if isinstance(value, Mapping):
         return " ".join(f"{name}={format_value(inner)}" for name, inner in value.items()) or "none"
     if isinstance(value, list):

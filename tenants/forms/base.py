@@ -1,4 +1,4 @@
-"""Forms made from specs, so that a field added to a spec appears in its page with no further change."""
+"""Builds forms from specs, so that a field added to a spec appears in its page with no further change."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,14 +26,14 @@ GO_BACK = "go_back"  # posted with a form that is to be shown again, and not act
 
 
 class PostedForm(forms.Form):
-    """The base of each form that acts, so that it can be shown again as it was typed."""
+    """The base of each form that writes. It is not valid when it is posted only to be shown again as it was typed."""
 
     def is_valid(self) -> bool:
         return super().is_valid() and GO_BACK not in self.data
 
 
 class SpecForm(PostedForm):
-    """A field of a nested spec is named by its dotted path, as it is in a refusal."""
+    """A form with a control for each field of `spec`. A nested field is named by its dotted path, as in a refusal."""
 
     spec: ClassVar[type[serializers.Serializer[Any]]]
     omitted: ClassVar[Sequence[str]] = ()
@@ -68,6 +68,7 @@ class SpecForm(PostedForm):
         return control_for(field)
 
     def sections(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
+        """Yields each heading of the layout with its fields."""
         placed = {path for paths in self.layout.values() for path in paths}
         last = list(self.layout)[-1]
         for heading, paths in self.layout.items():
@@ -75,7 +76,7 @@ class SpecForm(PostedForm):
             yield heading, [self[path] for path in (*paths, *rest)]
 
     def values(self) -> dict[str, Any]:
-        """What was entered, as the document that an action takes."""
+        """Returns what was entered, as the document that an action takes."""
         values: dict[str, Any] = {}
         for path, field in self.spec_fields.items():
             value = self.cleaned_data[path]
@@ -93,7 +94,7 @@ class SpecForm(PostedForm):
 
     @contextmanager
     def showing_refusals(self) -> Iterator[None]:
-        """Put a refusal of the input beside the fields at fault. A refusal of the person is no matter for a form."""
+        """Shows a refusal raised inside the block beside the fields at fault. Forbidden and NotFound pass through."""
         try:
             yield
         except (Forbidden, NotFound):
@@ -117,6 +118,7 @@ class SpecForm(PostedForm):
 
 
 def fields_by_path(spec: serializers.Serializer[Any], prefix: str = "") -> Iterator[tuple[str, SpecField]]:
+    """Yields each writable field of a spec and of its nested specs, with its dotted path."""
     for name, field in spec.fields.items():
         if isinstance(field, serializers.Serializer):
             yield from fields_by_path(field, f"{prefix}{name}.")

@@ -1,4 +1,4 @@
-"""The control for each kind of field in a spec. Controls only collect text: the spec is what checks it."""
+"""The form field and widget for each kind of field in a spec. They only collect text, which the spec validates."""
 
 import json
 import re
@@ -25,14 +25,14 @@ MAX_YAML_BYTES, MAX_ROWS = 2**20, 30
 
 
 class LimitedTextField(forms.CharField):
-    """Text that is refused if it is too long. Given `maxlength`, a browser would cut it short without a word."""
+    """A text field that refuses too long a value. Given `maxlength`, a browser would cut it short silently."""
 
     def widget_attrs(self, widget: forms.Widget) -> dict[str, Any]:
         return {}
 
 
 class TolerantSelect(forms.Select):
-    """A menu that also lists the value that it opens with, which a browser would replace with the first choice."""
+    """A select that also lists an initial value that is not a choice, which a browser would replace with the first."""
 
     def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
         choices = list(self.choices)
@@ -41,7 +41,7 @@ class TolerantSelect(forms.Select):
 
 
 class WordListField(forms.CharField):
-    """A list, written with commas or spaces between its items."""
+    """A field for a list, written with commas or spaces between its items."""
 
     def prepare_value(self, value: Any) -> Any:
         return ", ".join(map(str, value)) if isinstance(value, list) else value
@@ -51,7 +51,7 @@ class WordListField(forms.CharField):
 
 
 class PairsField(forms.CharField):
-    """A mapping, written as one NAME=value a line. A value of several lines is a JSON string, such as "a\\nb"."""
+    """A field for a mapping, written as one NAME=value a line. A value of several lines is a JSON string."""
 
     def prepare_value(self, value: Any) -> Any:
         if not isinstance(value, Mapping):
@@ -93,7 +93,7 @@ def _unquoted(text: str, barred: str) -> str:
 
 
 class YamlField(forms.CharField):
-    """A mapping of any depth, written as YAML or JSON."""
+    """A field for a mapping of any depth, written as YAML or JSON."""
 
     document = Document()  # what was last read
 
@@ -109,18 +109,20 @@ class YamlField(forms.CharField):
         return self.document.data
 
     def locate_error(self, path: str, problem: str) -> str:
-        """Says at which line and path of the text a problem is."""
+        """Returns a problem prefixed with its line and path in the text."""
         return prefix_location(problem, path, self.document.line_of(path))
 
 
 def prefix_location(problem: str, path: str, line: int | None = None) -> str:
-    """Returns a problem that begins with its place in a box of text, as in `Line 4, spec.nodeName: ...`."""
+    """Returns a problem prefixed with its location in a box of text, as in `Line 4, spec.nodeName: ...`."""
     place = ", ".join(filter(None, (f"Line {line}" if line else "", path)))
     return f"{place}: {problem}" if place else problem
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One input of a `TableField`, as its template draws it."""
+
     name: str
     label: str
     value: object
@@ -130,7 +132,7 @@ class Cell:
 
 
 class TableInput(forms.Widget):
-    """Every input of a column has the same name, so a row can be added without renumbering."""
+    """Reads the rows of a `TableField`. Every input of a column has the same name, so rows need no numbering."""
 
     def __init__(self, columns: list[str]) -> None:
         super().__init__()
@@ -148,7 +150,7 @@ class BoundTable(forms.BoundField):
     field: "TableField"
 
     def rows(self) -> Iterator[list[Cell]]:
-        """Those that are filled in, and then an empty one."""
+        """Yields the rows that are filled in, and then an empty one."""
         filled: list[dict[str, str]] = self.value() or []
         for index, row in enumerate([*filled, {}]):
             yield [
@@ -173,7 +175,7 @@ def _as_text(cell: object, *, is_map: bool) -> object:
 
 
 class TableField(forms.Field):
-    """A list of small records, as a table of inputs."""
+    """A field for a list of small records, shown as a table of inputs."""
 
     bound_field_class = BoundTable
     template = "components/rows_field.html"
@@ -195,13 +197,14 @@ class TableField(forms.Field):
         ]
 
     def locate_error(self, cell: str, problem: str) -> str:
-        """Mark the cell at a path such as `0.nodes`, and say where it is."""
+        """Marks the cell at a path such as `0.nodes`, and returns the problem prefixed with its row and column."""
         index, column, *_ = *cell.split("."), ""
         self.faults.add(f"{index}.{column}")
         return f"Row {int(index) + 1}, {self.columns[column]}: {problem}" if column in self.columns else problem
 
 
 def control_for(field: SpecField) -> forms.Field:
+    """Returns the form field for a field of a spec."""
     match field:
         case serializers.BooleanField():
             return forms.BooleanField(required=False)
@@ -236,6 +239,7 @@ def _widget_for(field: SpecField) -> forms.Widget:
 
 
 def name_select(names: list[str], neither: str = "") -> forms.Select:
+    """Returns a select of these names. If `neither` is given, it labels an empty first choice."""
     return forms.Select(choices=([("", neither)] if neither else []) + [(name, name) for name in names])
 
 

@@ -1,8 +1,8 @@
-"""Forms that change something stored, and do not undo what was saved while they were open.
+"""Edit forms with optimistic locking, so that saving one does not undo what was saved while it was open.
 
 A form carries a digest of each value that was stored when it was opened. Saving compares those with the row, under its
 lock. If one has changed, nothing is saved: the form comes back with what was typed, and with the newer values in the
-fields that were not touched. Saving that form is the deliberate way on.
+fields that were not touched. Saving it again then succeeds.
 """
 
 import hashlib
@@ -35,6 +35,8 @@ MAX_ENTRIES = 100  # of the audit log, in which to look for who made a change
 
 @dataclass(frozen=True)
 class NewerChange:
+    """A field that someone else changed while the form was open."""
+
     label: str
     by: AuditEntry | None
     theirs: str
@@ -63,16 +65,17 @@ class EditForm(SpecForm, Generic[Row]):
         self.newer: list[NewerChange] = []
 
     def lock(self) -> Row:
-        """Reads the row again, and keeps other writers from it until the transaction ends."""
+        """Reads the row again, and locks it until the transaction ends."""
         return get_object_or_404(self.row.__class__._default_manager.select_for_update(no_key=True), pk=self.row.pk)
 
     @property
     def seen(self) -> str:
+        """The digests of the values that were stored when the form was opened."""
         return str(self.data.get(SEEN) or encode_digests(self._state()))
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """A transaction that begins by refusing if the row is no longer as it was when the form was opened."""
+        """Opens a transaction, locks the row, and refuses if it has changed since the form was opened."""
         with transaction.atomic():
             self._set_inputs({SEEN: [self.seen]})
             self.row = self.lock()
@@ -119,12 +122,13 @@ class EditForm(SpecForm, Generic[Row]):
         return AuditEntry.objects.filter(action__startswith=action, target=str(self.row))
 
     def _author(self, name: str) -> AuditEntry | None:
+        """Returns the latest audit entry that changed this field, if there is one."""
         key = re.split("[.-]", name)[0]
         return next((entry for entry in self._history()[:MAX_ENTRIES] if key in entry.new or key in entry.old), None)
 
 
 class PlatformForm(EditForm[Row]):
-    """Edits a cluster, a pool, a tier, a tenant or a quota, whose actions keep the values that are left out."""
+    """The edit form of a cluster, pool, tier, tenant or quota, whose actions keep the values that are left out."""
 
     def lock(self) -> Row:
         lock_platform()
@@ -132,7 +136,7 @@ class PlatformForm(EditForm[Row]):
         return row
 
     def values(self) -> dict[str, Any]:
-        """Leaves out what is as stored, which its control might not give back exactly."""
+        """Returns only the changed values, since a control might not give a stored one back exactly."""
         same = {field.name for field in self if self.row.pk and inputs_of(field) == inputs_of(self._stored(field.name))}
         return {name: value for name, value in super().values().items() if name not in same}
 

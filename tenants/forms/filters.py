@@ -1,4 +1,4 @@
-"""Filters that live in a list page's URL."""
+"""The filter forms of list pages, whose values are in the URL."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeVar
@@ -27,7 +27,10 @@ def choice_field(label: str, names: Iterable[str]) -> forms.ChoiceField:
 
 
 def row_choice_field(label: str, rows: models.QuerySet[Any]) -> forms.ChoiceField:
-    """Chosen by name, and cleaned to its id: given a name to join on, PostgreSQL cannot tell common from rare."""
+    """Returns a field that picks a row by name, and cleans to its id.
+
+    Given a name to join on, PostgreSQL's planner cannot tell a common value from a rare one.
+    """
     ids = dict(rows.values_list("name", "pk"))
     return forms.TypedChoiceField(label=label, required=False, choices=_choices(ids), coerce=ids.get)
 
@@ -37,7 +40,7 @@ def _choices(names: Iterable[str]) -> list[tuple[str, str]]:
 
 
 class FilterForm(forms.Form):
-    """A filter that makes no sense matches nothing, rather than everything."""
+    """A form that filters a list. An invalid filter matches nothing, rather than everything."""
 
     lookups: ClassVar[Mapping[str, str]] = {}
 

@@ -1,3 +1,5 @@
+"""The forms for clusters, pools and tiers."""
+
 from django.conf import settings
 
 from tenants.forms.edits import PlatformForm

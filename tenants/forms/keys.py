@@ -1,4 +1,4 @@
-"""The key that each form carries: whom it was shown to, when, and a random value that tells it from any other."""
+"""The signed key that each form carries: whom it was shown to, when, and a random nonce."""
 
 import secrets
 from base64 import urlsafe_b64encode
@@ -31,7 +31,7 @@ class FormKey(NamedTuple):
 
     @classmethod
     def read(cls, signed: str) -> Self | None:
-        """Returns None unless this portal signed it."""
+        """Parses a signed key. Returns None unless this portal signed it."""
         try:
             return cls(*signing.Signer(salt=KEY_FIELD).unsign_object(signed))
         except signing.BadSignature:
@@ -45,6 +45,7 @@ class FormKey(NamedTuple):
         return timezone.now().timestamp() - self.issued_at > LIFETIME.total_seconds()
 
     def digest(self, *about: object) -> str:
+        """Returns a keyed hash of the nonce and these values, under which a receipt or a draft is stored."""
         return salted_hmac("form digest", ascii((self.nonce, *about)), algorithm="sha256").hexdigest()
 
     def cipher(self) -> Fernet:

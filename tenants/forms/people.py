@@ -1,3 +1,5 @@
+"""The forms for a person's details and removal, and for requests for a new team."""
+
 from typing import Any
 
 from tenants.forms.base import SpecForm
@@ -35,7 +37,7 @@ class PersonChangeForm(EditForm[User]):
         return super().lock()
 
     def values(self) -> dict[str, object]:
-        """An emptied field is sent, since leaving it out would keep it."""
+        """Returns the posted values, emptied ones included, since leaving one out would keep it."""
         return {name: value for name, value in self.cleaned_data.items() if name in self.data or name == "admin"}
 
 
@@ -54,7 +56,7 @@ class TeamRequestForm(SpecForm):
 
 
 class TeamDecisionForm(SpecForm):
-    """One form for both answers: a refusal takes only its note."""
+    """The form that approves or refuses a request for a team. A refusal uses only its note."""
 
     spec = TeamApprovalSpec
     labels = {"parent": "Department"}

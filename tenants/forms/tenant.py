@@ -1,3 +1,5 @@
+"""The forms for a tenant, its quotas and requests, its members, passwords and tokens."""
+
 from typing import Any
 
 from django import forms
@@ -104,7 +106,7 @@ class QuotaRequestForm(SpecForm):
 
 
 class DecisionForm(SpecForm):
-    """One form for both answers: a refusal takes only its note."""
+    """The form that approves or refuses a request for quota. A refusal uses only its note."""
 
     spec = ApprovalSpec
     labels = {"guaranteed": "Guaranteed GPUs to add", "limit": "Raise the limit by"}
@@ -144,7 +146,7 @@ class PersonForm(SpecForm):
     }
 
     def values(self) -> dict[str, Any]:
-        """An empty box takes away admin rights only if it was shown ticked for this same person."""
+        """Returns the values. An unticked box removes admin rights only if the form was opened for this same person."""
         values = super().values()
         if not values["admin"] and values.get("username") != self.initial.get("username"):
             del values["admin"]

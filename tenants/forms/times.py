@@ -46,7 +46,7 @@ class TimeInput(forms.TextInput):
 
 
 class TimeControl(forms.CharField):
-    """A date, with or without a time."""
+    """A field for a date, with or without a time."""
 
     bound_field_class = BoundTime
 
@@ -62,7 +62,7 @@ class TimeControl(forms.CharField):
 
 
 class TimeFilter(TimeControl):
-    """A time control in a form that has no spec. It is cleaned to the moment that `field` reads."""
+    """A time field for a form that has no spec. It cleans to the datetime that `field` parses."""
 
     def __init__(self, field: Time, **options: Any) -> None:
         super().__init__(**options)
@@ -76,7 +76,10 @@ class TimeFilter(TimeControl):
 
 
 class DurationControl(forms.CharField):
-    """A duration with a unit. Files and the API take a bare number as seconds, which a person rarely means."""
+    """A field for a duration, which needs a unit.
+
+    The API takes a bare number as seconds, which a person rarely means.
+    """
 
     def __init__(self, **options: Any) -> None:
         super().__init__(required=False, widget=forms.TextInput(PLAIN_TEXT), **options)

@@ -1,6 +1,7 @@
-"""What a worker can be given besides a whole GPU, and what each costs. The geometry is from NVIDIA's MIG User Guide.
+"""GPU models, their MIG profiles and time slices, and the quota and resource name of each.
 
-A device is named "" for a whole GPU, by its profile for a MIG slice, and `shared-N` for one of N time slices.
+A device is named "" for a whole GPU, by its profile for a MIG slice, and `shared-N` for one of N time slices. The
+geometry is from NVIDIA's MIG User Guide.
 """
 
 import re
@@ -30,7 +31,7 @@ LAYOUT_LABELS = ("nvidia.com/mig.config", "nvidia.com/mig.config.state", "nvidia
 
 @dataclass(frozen=True)
 class Profile:
-    """An instance takes `memory_slices` slices in a row, from one of its `starts`."""
+    """A MIG profile. An instance of it takes `memory_slices` adjacent slices, from one of its `starts`."""
 
     name: str
     compute_slices: int
@@ -40,12 +41,14 @@ class Profile:
 
     @property
     def has_media_engines(self) -> bool:
-        """A card has one set of them, so it holds one such instance at most."""
+        """Whether it takes the card's one set of media engines, so that a card holds one such instance at most."""
         return self.name.endswith("+me")
 
 
 @dataclass(frozen=True)
 class Card:
+    """A GPU model that supports MIG."""
+
     name: str
     pattern: str  # finds it in a node's model label
     compute_slices: int
@@ -54,10 +57,11 @@ class Card:
     usable: float  # the least share of a profile's nominal gigabytes that a program can have, taken as GiB
 
     def profile(self, name: str) -> Profile | None:
-        """Names repeat across models with other sizes, so one means nothing without its card."""
+        """Returns this card's profile of that name, if any. The same name has other sizes on other models."""
         return next((profile for profile in self.profiles if profile.name == name), None)
 
     def units(self, profile: Profile) -> int:
+        """Returns the quota that an instance costs, in units of which a GPU has `WHOLE`."""
         return WHOLE * profile.memory_slices // self.memory_slices
 
     def memory_bytes(self, profile: Profile) -> int:
@@ -65,7 +69,7 @@ class Card:
 
 
 def _seven_slice_card(name: str, pattern: str, gigabytes: tuple[int, int, int, int], usable: float) -> Card:
-    """`gigabytes` are those of 1, 2, 4 and 8 memory slices."""
+    """Builds a card with seven compute slices. `gigabytes` are the sizes of 1, 2, 4 and 8 memory slices."""
     one, two, four, eight = gigabytes
     profiles = (
         Profile(f"1g.{one}gb", 1, 1, 7, tuple(range(7))),
@@ -99,14 +103,14 @@ PROFILE_NAMES = frozenset(profile.name for card in CARDS for profile in card.pro
 
 
 def get_card(model: str) -> Card | None:
-    """None if it has no MIG, or if the label itself names a slice, as it does under the `single` strategy."""
+    """Returns the card for a model label. It is None without MIG, or if the label names a slice (`single` strategy)."""
     if "-MIG-" in model or model.endswith("-SHARED"):
         return None
     return next((card for card in CARDS if re.search(card.pattern, model, re.IGNORECASE)), None)
 
 
 def why_illegal(card: Card | None, mix: Mapping[str, int]) -> str:
-    """Empty if one empty card can be cut into these. On such a card the sums decide, and the starts need not."""
+    """Returns why an empty card cannot be partitioned into these profiles, or "". On an empty card, the sums decide."""
     if card is None:
         return "This GPU model has no MIG."
     profiles = []
@@ -148,12 +152,15 @@ def time_slice(replicas: int) -> str:
 
 
 def time_slice_replicas(device: str) -> int | None:
-    """None unless it is a time slice."""
+    """Returns how many time slices share this device's card, or None if it is not a time slice."""
     return int(device.removeprefix(f"{SHARED}-")) if device.startswith(f"{SHARED}-") else None
 
 
 def device_units(model: str, device: str) -> int:
-    """A slice costs its share of the card's memory. One that is not known costs the whole card."""
+    """Returns the quota that a device costs, which is its share of the card's memory.
+
+    An unknown one costs a whole card.
+    """
     if replicas := time_slice_replicas(device):
         return WHOLE // replicas
     card = get_card(model)
@@ -162,14 +169,14 @@ def device_units(model: str, device: str) -> int:
 
 
 def resource_for_device(device: str) -> str:
-    """Its name in a pod's limits, under the `mixed` strategy and with time slices renamed."""
+    """Returns a device's resource name, under the `mixed` MIG strategy and with time slices renamed."""
     if device.startswith(SHARED):
         return f"{GPU_RESOURCE}.{SHARED}"
     return MIG_PREFIX + device.replace("+", ".") if device else GPU_RESOURCE
 
 
 def device_for_resource(resource: str) -> str | None:
-    """The reverse, where a time slice is only `shared`. None for a resource that Fairway does not give out."""
+    """Returns the device for a resource name, or None if Fairway does not allocate it. Any time slice is `shared`."""
     return _DEVICES.get(resource)
 
 
@@ -182,12 +189,12 @@ def device_noun(device: str, count: float = 1) -> str:
 
 
 def format_device_count(count: int, device: str) -> str:
-    """Such as `8 GPUs`. A profile's name begins with a digit, so a sign keeps the two apart: `2 × 1g.10gb slices`."""
+    """Formats a count of devices, such as `8 GPUs` or `2 × 1g.10gb slices`."""
     noun = device_noun(device, count)
     return f"{count} × {noun}" if noun[0].isdigit() else f"{count} {noun}"
 
 
 def round_gpus(gpus: float) -> float:
-    """For showing: to three places, and an int where it is whole."""
+    """Rounds a GPU count for display: to three places, and to an int where it is whole."""
     rounded = round(gpus, 3)
     return int(rounded) if rounded == int(rounded) else rounded

@@ -1,4 +1,4 @@
-"""What a job can ask of the inside of its nodes, and the means by which a node promises each."""
+"""The locality that a job can ask for inside a node (NUMA, PCIe, NVLink), and the mechanisms that guarantee it."""
 
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
@@ -20,7 +20,7 @@ MECHANISMS = {
 
 
 class LocalityGuarantee(TypedDict):
-    """Of one node. With counts, it holds only for a worker that fits in one zone."""
+    """How one node guarantees a locality constraint. With `sizes`, it holds only for a worker that fits in one zone."""
 
     by: str
     sizes: NotRequired[list[int]]  # whole GPUs in each zone
@@ -32,15 +32,16 @@ def pcie(generation: int) -> str:
 
 
 def pcie_guarantees(generation: int) -> dict[str, LocalityGuarantee]:
+    """Returns the guarantees of a node with this PCIe generation, which also meets a request for any older one."""
     return {pcie(older): LocalityGuarantee(by=BY_LABEL) for older in PCIE_GENERATIONS if older <= generation}
 
 
 def requested_constraints(locality: Mapping[str, Any] | None) -> tuple[str, ...]:
-    """From a job's field of that name."""
+    """Returns the names of the constraints in a job's `locality` field."""
     within, generation = (locality or {}).get("within"), (locality or {}).get("pcie_generation")
     return tuple(filter(None, (within, generation and pcie(generation))))
 
 
 def describe_constraint(name: str) -> str:
-    """It follows "GPUs"."""
+    """Describes a constraint in words that follow "GPUs", such as `on one NUMA node`."""
     return f"on {WITHIN[name]}" if name in WITHIN else f"on PCIe {name.removeprefix('pcie-')} or later"

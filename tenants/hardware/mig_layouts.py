@@ -1,4 +1,4 @@
-"""How a node's cards are cut: a mix of MIG profiles for each, or time slices for all."""
+"""How a node's cards are partitioned: a mix of MIG profiles for each, or time slices for all."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ Placement = tuple[tuple[Profile, int], ...]  # each slice with its first memory 
 
 
 def normalise_mix(slices: Mapping[str, int] | Iterable[str]) -> Mix:
-    """The one way to write these, with the most compute first."""
+    """Returns these slices as a `Mix`, in the one canonical order: the most compute first."""
     return tuple(sorted(Counter(slices).elements(), reverse=True))
 
 
@@ -34,6 +34,8 @@ def describe_mix(mix: Mix) -> str:
 
 @dataclass(frozen=True)
 class Layout:
+    """The partitioning of all the cards of one node."""
+
     mixes: tuple[Mix, ...]  # by the cards' index
     replicas: int | None = None  # time slices of each card, and then no card has a mix
 
@@ -66,7 +68,7 @@ class Layout:
 
     @property
     def gpus(self) -> int:
-        """Whole ones."""
+        """The number of cards that stay whole GPUs."""
         return 0 if self.replicas else self.mixes.count(())
 
     @property
@@ -77,7 +79,7 @@ class Layout:
 
     @property
     def devices(self) -> dict[str, int]:
-        """All that a node so cut advertises, with whole GPUs under ""."""
+        """The count of each device that a node with this layout advertises. Whole GPUs are under the empty name."""
         return ({"": self.gpus} if self.gpus else {}) | self.slices
 
     @property
@@ -108,7 +110,7 @@ def _counted(device: str, count: int) -> str:
 
 @cache
 def placements(card: Card) -> tuple[Placement, ...]:
-    """Every way in which slices can lie on the card, from their starts alone. The empty one is among them."""
+    """Returns every legal arrangement of MIG instances on the card, the empty one included."""
     found: list[Placement] = [()]
     for placement in found:
         end = placement[-1][1] + placement[-1][0].memory_slices if placement else 0
@@ -135,7 +137,7 @@ def _additions(card: Card, placement: Placement) -> list[tuple[Profile, int]]:
 
 @cache
 def legal_mixes(card: Card) -> Mapping[Mix, Placement]:
-    """Each with one way to place it, the largest slices first. The whole card is not among them."""
+    """Returns each non-empty mix that the card can hold, with one placement that has the largest slices first."""
     placed: dict[Mix, Placement] = {}
     for placement in sorted(placements(card), key=lambda found: [(start, -p.memory_slices) for p, start in found]):
         placed.setdefault(normalise_mix(profile.name for profile, _ in placement), placement)
@@ -144,13 +146,13 @@ def legal_mixes(card: Card) -> Mapping[Mix, Placement]:
 
 @cache
 def maximal_mixes(card: Card) -> tuple[Mix, ...]:
-    """Those to which no slice can be added, however they are placed."""
+    """Returns the mixes to which no slice can be added, however they are placed."""
     legal = legal_mixes(card)
     return tuple(mix for mix in legal if not any(normalise_mix((*mix, p.name)) in legal for p in card.profiles))
 
 
 def inferred_layout(card: Card | None, gpus: int, split_cards: int, slices: Mapping[str, int]) -> Layout | None:
-    """One that would advertise these: a node tells only its totals. None if there is none."""
+    """Returns a layout that would advertise these totals, or None. A node reports only its totals."""
     if not slices:
         return Layout.whole(gpus) if gpus and not split_cards else None
     if replicas := time_slice_replicas(min(slices)):
@@ -161,7 +163,7 @@ def inferred_layout(card: Card | None, gpus: int, split_cards: int, slices: Mapp
 
 
 def _distribute_slices(card: Card, slices: Mapping[str, int], cards: int) -> tuple[Mix, ...] | None:
-    """As evenly as it can, since most nodes have one mix on all their cards."""
+    """Divides slices among cards as evenly as it can, since most nodes have one mix on all their cards."""
     names = sorted(slices)
     profiles = [profile for name in names if (profile := card.profile(name))]
     if len(profiles) < len(names):

@@ -1,4 +1,4 @@
-"""Which pool a node belongs to. Stored pools and the backends' copies of them share this one rule."""
+"""The rule for which pool a node belongs to, which stored pools and the backends' copies of them share."""
 
 from collections.abc import Iterable, Mapping
 from typing import Protocol, TypeVar

@@ -1,4 +1,4 @@
-"""The names, places and labels of the nodes that a simulated cluster declares in its `fleet`."""
+"""Generates the names and labels of the nodes that a simulated cluster declares in its `fleet`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple

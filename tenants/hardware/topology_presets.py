@@ -1,4 +1,4 @@
-"""The node labels by which providers and NVIDIA's tools publish a network's shape, widest first."""
+"""The node labels by which cloud providers and NVIDIA's tools publish network topology, widest level first."""
 
 PRESETS = {
     "gke": {

@@ -1,6 +1,6 @@
-"""The errors that NVIDIA's driver reports by number."""
+"""The XID errors of NVIDIA's driver that take a GPU out of service."""
 
-# Those after which NVIDIA's catalog asks for a reset or a reboot. Most others are a program's own doing.
+# NVIDIA's catalog asks for a reset or a reboot after these. Most others are caused by the program.
 FATAL_XIDS = {
     46: "the GPU stopped processing",
     48: "a double-bit ECC error",

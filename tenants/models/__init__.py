@@ -1,3 +1,8 @@
+"""The models of people, tenants, quotas, tokens, the declared fleet and the audit log.
+
+They import only `actor`, `hardware` and the layers below those. Changes go through `tenants.actions`.
+"""
+
 from tenants.models.audit import AuditEntry
 from tenants.models.cap import PersonCap
 from tenants.models.fleet import Cluster, Pool

@@ -1,3 +1,5 @@
+"""The caps that a lead sets on each person's GPUs."""
+
 from django.db import models
 
 from tenants.actor import TenantOwnedQuerySet

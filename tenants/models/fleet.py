@@ -1,4 +1,4 @@
-"""Clusters and pools as an admin declares them. What is found in them lives in `scheduling`."""
+"""Clusters and pools as an admin declares them. Their observed nodes and status are models of `scheduling`."""
 
 import json
 import uuid
@@ -18,6 +18,8 @@ def default_topology() -> list[dict[str, str]]:
 
 
 class Cluster(Named):
+    """A Kubernetes cluster or a simulated one, and how Fairway reaches and manages it."""
+
     class Backend(models.TextChoices):
         SIMULATED = "simulated"
         KUBERNETES = "kubernetes"
@@ -76,7 +78,7 @@ class Cluster(Named):
 
     @property
     def dra(self) -> str:
-        """What its quotas count; empty under the device plugin."""
+        """What its quotas count under DRA, or "" if it uses the device plugin."""
         return self.dra_quota if self.allocation == self.Allocation.DRA else ""
 
     @property
@@ -110,7 +112,8 @@ class Pool(Named):
     model = models.CharField(max_length=63)
     selector = models.JSONField(default=dict, db_default={}, blank=True)  # node labels
     resource = models.CharField(max_length=316, default=GPU_RESOURCE, db_default=GPU_RESOURCE)
-    resource_since = models.DateTimeField(null=True, editable=False)  # pods from before then are not strays
+    # when `resource` last changed; older pods are not counted as strays
+    resource_since = models.DateTimeField(null=True, editable=False)
     per_gpu = models.JSONField(default=dict, db_default={}, blank=True)  # quantities, by resource name
     pod = models.JSONField(default=dict, db_default={}, blank=True)  # laid over each worker that has GPUs
     size = models.PositiveIntegerField(
@@ -147,7 +150,7 @@ class Pool(Named):
 
     @property
     def is_nvidia(self) -> bool:
-        """Whether its GPUs come from NVIDIA's plugin or driver, which alone can cut them into slices."""
+        """Whether its GPUs come from NVIDIA's plugin or driver, which alone support MIG and time slices."""
         return self.resource == GPU_RESOURCE
 
     @property
@@ -156,12 +159,12 @@ class Pool(Named):
 
     @property
     def most_gpus(self) -> int:
-        """That it has, or may grow to."""
+        """The most GPUs that the pool has now or may scale up to."""
         return max(self.found_gpus or 0, self.max_size or 0)
 
     @property
     def gpus(self) -> int | None:
-        """What the guarantees must fit in, or None while that is unknown."""
+        """The capacity that guarantees must fit in, or None while that is unknown."""
         if self.size is not None:
             return self.size
         cluster = self.cluster

@@ -1,4 +1,4 @@
-"""What the portal remembers of forms that were sent. All content is encrypted with the form's own key."""
+"""The receipts and drafts of posted forms. Their content is encrypted with each form's own key."""
 
 from django.db import models
 

@@ -36,7 +36,7 @@ def terms_without_quota(tenant: Tenant) -> tuple[int | None, float]:
 
 
 class RateChange(models.Model):
-    """The history of a pool's rate, so that past use keeps the price of its day."""
+    """A change of a pool's price, kept so that past usage is billed at the rate of its day."""
 
     pool = models.ForeignKey(Pool, models.CASCADE, related_name="rate_changes")
     at = models.DateTimeField()

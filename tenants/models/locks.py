@@ -5,10 +5,13 @@ from tenants.models.user import User
 
 
 def lock_platform() -> None:
-    """Keeps other changes to clusters, pools, tiers, tenants and quotas waiting."""
+    """Takes the lock that serialises changes to clusters, pools, tiers, tenants and quotas."""
     Tier.objects.select_for_update(no_key=True).get(name=Tier.DEFAULT)  # the one row that every portal has
 
 
 def lock_admins() -> list[User]:
-    """Locks the admins. It comes before any other person's lock, so that of two who demote each other, one is left."""
+    """Locks and returns the admins, so that of two who demote each other one is left.
+
+    Call it before locking a person.
+    """
     return list(User.objects.select_for_update(no_key=True).filter(is_superuser=True, is_active=True).order_by("pk"))

@@ -1,3 +1,5 @@
+"""The base of the models that are known by name."""
+
 from django.core.validators import RegexValidator
 from django.db import models
 
@@ -8,7 +10,7 @@ dns_label = RegexValidator(
 
 
 class Named(models.Model):
-    """Known everywhere by a name that never changes, since cluster objects are named after it."""
+    """A model whose name never changes, since objects in the cluster are named after it."""
 
     name = models.CharField(max_length=40, unique=True, validators=[dns_label])
 

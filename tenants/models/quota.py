@@ -1,4 +1,4 @@
-"""What a tenant may use in a pool, in whole GPUs."""
+"""Quotas, the requests for more, and the grants that approve them. All count whole GPUs in one pool."""
 
 from datetime import datetime
 
@@ -18,7 +18,7 @@ class QuotaQuerySet(TenantOwnedQuerySet["Quota"]):
 
 
 class Quota(models.Model):
-    """The standing quota, to which grants add."""
+    """A tenant's standing quota in a pool, to which grants add."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="quotas")
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="quotas")
@@ -42,7 +42,7 @@ class Quota(models.Model):
 
 
 class GuaranteeChange(models.Model):
-    """The history of a standing guarantee, so that past use is judged against the guarantee of its day."""
+    """A change of a standing guarantee, kept so that past usage is compared with the guarantee of its day."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
     pool = models.ForeignKey(Pool, models.CASCADE, related_name="+")
@@ -58,7 +58,7 @@ class QuotaRequestQuerySet(TenantOwnedQuerySet["QuotaRequest"]):
 
 
 class QuotaRequest(models.Model):
-    """`guaranteed` and `limit` are additions to the quota. What was given is in its grant."""
+    """A request to add `guaranteed` and `limit` GPUs to a quota. What was approved is in its grant."""
 
     class State(models.TextChoices):
         PENDING = "pending"

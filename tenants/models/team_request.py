@@ -1,3 +1,5 @@
+"""Requests for a new team."""
+
 from django.db import models
 
 from tenants.actor import Actor
@@ -15,7 +17,7 @@ class TeamRequestQuerySet(models.QuerySet["TeamRequest"]):
 
 
 class TeamRequest(models.Model):
-    """Someone asks for a new team, which they would lead."""
+    """A person's request for a new team, which they would lead."""
 
     class State(models.TextChoices):
         PENDING = "pending"

@@ -1,3 +1,5 @@
+"""Teams and departments, and people's roles in them."""
+
 from collections.abc import Collection
 from datetime import datetime
 
@@ -17,7 +19,7 @@ class TenantQuerySet(TenantOwnedQuerySet["Tenant"]):
         return self.filter(kind=Tenant.Kind.TEAM)
 
     def not_removed(self) -> "TenantQuerySet":
-        """Without those that were removed, and are kept only for their history."""
+        """Leaves out the removed tenants, which are kept only for their history."""
         return self.filter(removed_at=None)
 
     def removed(self) -> "TenantQuerySet":
@@ -25,7 +27,7 @@ class TenantQuerySet(TenantOwnedQuerySet["Tenant"]):
 
 
 class Tenant(Named):
-    """Departments hold teams and other departments. Only teams run jobs."""
+    """A team, or a department that holds teams and other departments. Only teams run jobs."""
 
     class Kind(models.TextChoices):
         TEAM = "team"
@@ -76,11 +78,11 @@ class Tenant(Named):
             raise Conflict("tenant_removed", f"{self} has been removed. An admin can restore it on its page.")
 
     def lineage(self) -> list["Tenant"]:
-        """Itself and each department above it."""
+        """Returns this tenant and each department above it, nearest first."""
         return [self, *(self.parent.lineage() if self.parent else [])]
 
     def subtree(self) -> list["Tenant"]:
-        """Itself and everything under it."""
+        """Returns this tenant and all tenants under it."""
         found = [self]
         others = [] if self.is_team else list(Tenant.objects.exclude(parent=None))
         for above in found:
@@ -88,10 +90,11 @@ class Tenant(Named):
         return found
 
     def role_for(self, groups: Collection[str]) -> str:
-        """The highest that any of these groups has here; empty if none has one."""
+        """Returns the highest role that any of these single sign-on groups has here, or "" if none has one."""
         return Role.highest(entry["role"] for entry in self.sso_groups if entry["group"] in groups)
 
     def may_have(self, profile: str) -> bool:
+        """Whether the tenant may use this MIG profile."""
         return not self.mig_profiles or profile in self.mig_profiles
 
     def may_use(self, tier: str) -> bool:
@@ -103,12 +106,14 @@ class MembershipQuerySet(TenantOwnedQuerySet["Membership"]):
 
 
 class Membership(models.Model):
+    """A person's role in a tenant, which is given by hand, by a single sign-on group, or by both."""
+
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="memberships")
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
     role = models.CharField(max_length=20, choices=Role)  # the higher of `hand_role` and `group_role`
     group_role = models.CharField(max_length=20, choices=Role, blank=True)
     covered_role = models.CharField(max_length=20, choices=Role, blank=True)  # `hand_role`, while a group gives one
-    # A token for which no person answers gave `hand_role`. When it ends, `role_before_token` holds again.
+    # The token with no sponsor that gave `hand_role`, if one did. When it ends, `role_before_token` holds again.
     token = models.ForeignKey("Token", models.PROTECT, null=True, related_name="memberships")
     role_before_token = models.CharField(max_length=20, choices=Role, blank=True)
 
@@ -122,16 +127,16 @@ class Membership(models.Model):
 
     @property
     def hand_role(self) -> str:
-        """The one that a lead or an admin gave, if any."""
+        """The role that a lead or an admin gave by hand, or "" if there is none."""
         return self.covered_role if self.group_role else self.role
 
     @property
     def permanent_role(self) -> str:
-        """Returns the role that depends on no group and no token, if any."""
+        """The role that depends on no group and no token, or "" if there is none."""
         return self.role_before_token if self.token_id else self.hand_role
 
     def role_at(self, now: datetime) -> str:
-        """The role in force, from which every right is read. Empty if all that was given has lapsed."""
+        """Returns the role in force at this time, from which every right is read, or "" if all have expired."""
         if not self.user.has_access_at(now):
             return ""
         by_hand = self.hand_role if self.token and self.token.is_live(now) else self.permanent_role

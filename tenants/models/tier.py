@@ -1,10 +1,12 @@
+"""Tiers, which are the priority classes of jobs."""
+
 from django.db import models
 
 from tenants.models.named import Named
 
 
 class Tier(Named):
-    """Priority counts only inside a team: it never takes GPUs from another."""
+    """A job's priority and preemption rules. Priority counts only inside a team: it never takes GPUs from another."""
 
     DEFAULT = "training"  # for a job that names none
 

@@ -1,3 +1,5 @@
+"""API tokens."""
+
 import hashlib
 import hmac
 import secrets
@@ -18,7 +20,7 @@ PERSONAL_TOKEN_LIFE = timedelta(days=90)  # unless another is asked for
 
 class TokenQuerySet(TenantOwnedQuerySet["Token"]):
     def visible_to(self, actor: Actor, role: Role = Role.LEAD) -> "TokenQuerySet":
-        """A team's tokens are its leads' business, and a personal one its owner's."""
+        """Keeps the actor's own tokens, and those of the tenants that they lead."""
         own = self.filter(user_id=actor.user_id) if actor.user_id else self.none()
         return self if actor.is_admin else super().visible_to(actor, role) | own
 
@@ -27,7 +29,7 @@ class TokenQuerySet(TenantOwnedQuerySet["Token"]):
 
 
 class Token(models.Model):
-    """Acts for one tenant in a role, or as one person. Only a digest of the secret is kept."""
+    """An API token, which acts for one tenant in a role, or as one person. Only a digest of its secret is stored."""
 
     name = models.CharField(max_length=100)
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="tokens")
@@ -38,7 +40,8 @@ class Token(models.Model):
     key = models.CharField(max_length=KEY_LENGTH, unique=True)
     digest = models.CharField(max_length=64)
     creator = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
-    # Who answers for a team's token, which has no right that they lack. None if it was made on the command line.
+    # The person accountable for a team's token, which has no right that they lack. None if it was made on the command
+    # line.
     sponsor = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField(default=clock.now)
     expires_at = models.DateTimeField(null=True)
@@ -64,6 +67,7 @@ class Token(models.Model):
         return self.revoked_at is None and not (self.expires_at and self.expires_at <= now)
 
     def new_secret(self) -> str:
+        """Generates a secret, sets the key and the digest from it, and returns it."""
         self.key = secrets.token_hex(KEY_LENGTH // 2)
         secret = f"{PREFIX}{self.key}_{secrets.token_hex(24)}"
         self.digest = _digest(secret)
@@ -74,6 +78,7 @@ class Token(models.Model):
 
     @staticmethod
     def key_of(secret: str) -> str:
+        """Returns the public part of a secret, by which its token is looked up, or "" if it is malformed."""
         key = secret.removeprefix(PREFIX)[:KEY_LENGTH]
         return key if key.isascii() and key.isalnum() else ""
 

@@ -1,3 +1,5 @@
+"""People's accounts, with their identity at the single sign-on provider."""
+
 import unicodedata
 from datetime import datetime
 from typing import Any, ClassVar
@@ -11,11 +13,13 @@ from tenants.models import clock
 
 
 def fold_username(username: str) -> str:
-    """Returns what is the same for all the ways of writing a name in upper and lower case."""
+    """Returns a username in a form that is the same for all its spellings in upper and lower case."""
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", username).casefold())
 
 
 class PersonManager(UserManager["User"]):
+    """Looks people up by username in any case."""
+
     use_in_migrations = False
 
     def resolve_username(self, username: str) -> str:
@@ -39,7 +43,7 @@ class User(AbstractUser):
     namesake = models.PositiveSmallIntegerField(db_default=0, default=0, editable=False)
     password_is_generated = models.BooleanField(default=False)
     admin_by_group = models.BooleanField(default=False)  # and so only while they are in an admin group
-    # Who they are at the provider, and what it said at their last sign-in.
+    # Their identity at the provider, and its claims at their last sign-in.
     sso_issuer = models.CharField(max_length=500, blank=True)
     sso_subject = models.CharField(max_length=255, blank=True)
     sso_groups = models.JSONField(default=list, blank=True)
@@ -76,7 +80,7 @@ class User(AbstractUser):
 
     @property
     def access_expires_at(self) -> datetime | None:
-        """When all their rights lapse unless they sign in. Never for someone whom a password also vouches for."""
+        """When all their rights expire unless they sign in again. It is None for someone who has a password."""
         return None if self.has_usable_password() else self.sso_expires_at
 
     def has_access_at(self, now: datetime) -> bool:

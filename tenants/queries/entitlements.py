@@ -1,4 +1,4 @@
-"""Quotas as they stand at a moment, grants included, and whether the guarantees fit."""
+"""Computes the quotas in force at a moment, grants included, and checks whether their guarantees fit."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ Key = tuple[int, int]  # tenant id, pool id
 
 @dataclass(frozen=True)
 class Budget:
-    """GPU-hours in a rolling window: a number of them, or a share of all that the pool has."""
+    """A limit on GPU-hours in a rolling window: a number of them, or a share of the pool's capacity."""
 
     hours: float | None = None
     percent: float | None = None
@@ -24,7 +24,7 @@ class Budget:
     hard: bool = False
 
     def gpu_hours(self, pool: Pool) -> float | None:
-        """None: there is no budget, or it is a share of a pool whose size is not known yet."""
+        """Returns the budget in GPU-hours, or None if there is none or it is a share of a pool of unknown size."""
         if self.percent is None or pool.gpus is None:
             return self.hours
         return self.percent / 100 * pool.gpus * self.window_s / 3600
@@ -32,6 +32,8 @@ class Budget:
 
 @dataclass(frozen=True)
 class Entitlement:
+    """A tenant's quota in force in one pool: its standing quota plus its active grants."""
+
     guaranteed: int = 0
     limit: int | None = 0  # None: no cap
     weight: float = 1
@@ -65,6 +67,8 @@ def entitlements(
 
 @dataclass(frozen=True)
 class Overcommitment:
+    """A pool or a department in which guarantees add up to more than it has."""
+
     pool: str
     department: str | None  # None: the pool itself is too small
     promised: int
@@ -85,7 +89,7 @@ class Overcommitment:
 
 
 class GuaranteeSchedule:
-    """Every guarantee from `now` on, as the database had them when this was made."""
+    """A snapshot of all quotas and unexpired grants, which gives the guarantees at any moment from `now` on."""
 
     def __init__(self, now: datetime) -> None:
         self._tree, self._quotas = _Tree(), list(Quota.objects.all())
@@ -93,11 +97,12 @@ class GuaranteeSchedule:
         self._pools = Pool.objects.select_related("cluster").in_bulk()
 
     def change_times(self, now: datetime) -> list[datetime]:
-        """Now, and whenever a grant begins or ends after that."""
+        """Returns `now`, and each later time at which a grant begins or ends."""
         edges = (moment for grant in self._grants for moment in (grant.starts_at, grant.ends_at))
         return sorted({now, *(moment for moment in edges if moment and moment > now)})
 
     def of_pool(self, pool_id: int) -> "GuaranteeSchedule":
+        """Returns a copy that holds only this pool's quotas and grants."""
         narrowed = copy(self)
         narrowed._quotas = [quota for quota in self._quotas if quota.pool_id == pool_id]
         narrowed._grants = [grant for grant in self._grants if grant.pool_id == pool_id]
@@ -107,17 +112,18 @@ class GuaranteeSchedule:
         return self._pools[pool_id].gpus
 
     def entitlements_at(self, moment: datetime, added: Iterable[Grant] = ()) -> dict[Key, Entitlement]:
-        """`added` are grants that have not been made, and count whatever their dates."""
+        """Returns the entitlements at a moment. `added` are hypothetical grants, which count whatever their dates."""
         return _combine(self._quotas, [*(grant for grant in self._grants if grant.covers(moment)), *added], self._tree)
 
     def total(self, moment: datetime, added: Iterable[Grant] = ()) -> int:
+        """Returns the sum of the guarantees of the top-level tenants at a moment."""
         in_force = self.entitlements_at(moment, added).items()
         return sum(quota.guaranteed for (tenant_id, _), quota in in_force if self._tree.parents[tenant_id] is None)
 
     def overcommitments(
         self, moment: datetime, added: Iterable[Grant] = ()
     ) -> dict[tuple[int | None, int], Overcommitment]:
-        """Where guarantees exceed a department's or a pool's size, by the ids of the department and the pool."""
+        """Returns where guarantees exceed a department's or a pool's size, by department id and pool id."""
         in_force = self.entitlements_at(moment, added)
         promised: dict[tuple[int | None, int], int] = defaultdict(int)
         for (tenant_id, pool_id), entitlement in in_force.items():
@@ -147,6 +153,7 @@ def _quota_entitlement(quota: Quota) -> Entitlement:
 
 
 def _combine(quotas: Iterable[Quota], grants: Iterable[Grant], tree: _Tree) -> dict[Key, Entitlement]:
+    """Adds grants to quotas, and sums the guarantees under each department that has no quota of its own."""
     own = {(q.tenant_id, q.pool_id): _quota_entitlement(q) for q in quotas}
     capped = set(own)
     for grant in grants:

@@ -53,6 +53,7 @@ def overlaps(some: Sequence[Span], others: Sequence[Span]) -> list[Span]:
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:
+    """Returns the spans in order, with those that touch or overlap merged."""
     joined: list[Span] = []
     for span in sorted(spans):
         if joined and span.since <= joined[-1].until:

@@ -1,4 +1,4 @@
-"""Reads what the provider says of a person."""
+"""Parses the OpenID Connect claims about a person into an `Identity`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -35,7 +35,7 @@ def _email(claims: Mapping[str, Any]) -> str:
 
 
 def _groups(claims: Mapping[str, Any]) -> frozenset[str]:
-    """No claim means no groups, since providers leave out an empty one."""
+    """Returns the groups in the claims. A missing claim means none, since providers leave out an empty one."""
     name = settings.FAIRWAY_OIDC_GROUPS_CLAIM
     linked = claims.get("_claim_names")
     if name not in claims and isinstance(linked, Mapping | list) and name in linked:

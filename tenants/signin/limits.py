@@ -1,7 +1,7 @@
-"""Limits on guessing passwords, laid out so that a guesser cannot keep an account's owner out.
+"""Rate limits on password guesses, designed so that a guesser cannot lock an account's owner out.
 
-Counting by name alone would let anyone lock any account. So a browser that has signed in before is counted apart,
-and the limit on a name never bars a generated password, which is too long to guess.
+Counting by name alone would let anyone lock any account. So a browser that has signed in before is counted apart, and
+the limit on a name never bars a generated password, which is too long to guess.
 """
 
 import logging
@@ -27,13 +27,15 @@ KNOWN_FOR_S = 365 * 86_400
 
 
 class Allowance(Enum):
+    """Which passwords the rate limits let one attempt sign in with."""
+
     ANY_PASSWORD = auto()
     GENERATED_ONLY = auto()
     NONE = auto()
 
 
 class SignInAttempt:
-    """One try of a password for a name, which need not be anyone's."""
+    """One try of a password for a username, which need not exist."""
 
     def __init__(self, request: HttpRequest, username: str) -> None:
         self.request = request
@@ -44,7 +46,10 @@ class SignInAttempt:
         self.address = client_address(request)
 
     def count(self) -> Allowance:
-        """Before the password is checked, so that tries sent together are all counted."""
+        """Counts the attempt against the limits.
+
+        Call it before checking the password, so that parallel tries all count.
+        """
         try:
             if not self.browser and not ratelimit.consume(self.request, action="address", key=self.address):
                 return Allowance.NONE
@@ -58,6 +63,7 @@ class SignInAttempt:
         return Allowance.ANY_PASSWORD
 
     def succeed(self, response: HttpResponse) -> None:
+        """Resets this client's count, and sets the cookie that marks its browser as known."""
         try:
             ratelimit.clear(self.request, action="guesser", key=self._client_key)
         except RedisError:
@@ -83,7 +89,7 @@ class SignInAttempt:
 
 
 def client_address(request: HttpRequest) -> str:
-    """As the outermost of our proxies saw it. Of IPv6 it is the /64, which one machine has to itself."""
+    """Returns the client's IP address as the outermost trusted proxy saw it. For IPv6 it is the /64 network."""
     try:
         address = ip_address(get_adapter().get_client_ip(request))
     except (ImproperlyConfigured, PermissionDenied, ValueError):  # it came past a proxy, or its header is no address

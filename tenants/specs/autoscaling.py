@@ -1,4 +1,4 @@
-"""The fields by which a pool grows."""
+"""The autoscaling fields of a pool."""
 
 from typing import Any
 

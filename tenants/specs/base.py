@@ -1,4 +1,4 @@
-"""A spec is the written form of a thing: the same fields in a form, a file, the API and the audit log."""
+"""The base of all specs, the fields for amounts with units, and the conversion of DRF's errors to refusals."""
 
 from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
@@ -38,7 +38,7 @@ class StrictSerializer(serializers.Serializer[Any]):
         return super().to_internal_value(data)
 
     def _refuse_endless_lists(self, data: Mapping[str, Any]) -> None:
-        """DRF checks each item before it counts them."""
+        """Refuses a list that is far too long at once, since DRF would validate each item before it counts them."""
         for name, value in data.items():
             field = self.fields[name]
             most = field.max_length if isinstance(field, serializers.ListField) and not field.read_only else None
@@ -51,13 +51,14 @@ def _printable(key: object, longest: int = 100) -> str:
 
 
 def unknown_key(key: str, known: list[str]) -> str:
+    """Returns the message for an unknown field, with the nearest known one if there is a likely one."""
     nearest = get_close_matches(key[:100].lower(), known, n=1)
     return "Unknown field. " + (f"Did you mean {nearest[0]}?" if nearest else f"The fields are {', '.join(known)}.")
 
 
 @extend_schema_field(str)
 class Measure(serializers.Field[int, Any, str, Any]):
-    """An amount that is written with a unit and kept as an integer."""
+    """A field for an amount that is written with a unit and stored as an integer."""
 
     parse: Callable[[str], int]
     format: Callable[[int], str]
@@ -99,10 +100,12 @@ class Cpu(Measure):
 
 @extend_schema_field(float)
 class Gpus(serializers.ReadOnlyField):
-    """An integer in the JSON, unless slices make it a fraction."""
+    """A field for a count of GPUs: an integer in the JSON, unless slices make it a fraction."""
 
 
 class ByName(serializers.SlugRelatedField[Any]):
+    """A field that refers to a row by its name."""
+
     default_error_messages = {"does_not_exist": "There is none named {value!r}."}
 
     def __init__(self, **options: Any) -> None:
@@ -117,13 +120,14 @@ def gpu_count(**options: Any) -> serializers.IntegerField:
 
 
 def validated(spec: serializers.BaseSerializer[Any]) -> Any:
+    """Returns a spec's validated data, or raises Invalid with each field at fault."""
     if not spec.is_valid():
         raise Invalid(dict(flatten_errors(spec.errors)))
     return spec.validated_data
 
 
 def validated_as(spec: type[StrictSerializer], data: Any) -> Any:
-    """As `validated`, for a spec with no context that is used so often that building its fields would take longest."""
+    """Validates data as `validated` does, with the cached instance of a spec that needs no context."""
     if not isinstance(data, Mapping):
         return validated(spec(data=data))
     try:
@@ -134,11 +138,15 @@ def validated_as(spec: type[StrictSerializer], data: Any) -> Any:
 
 @cache
 def shared(spec: type[serializers.Serializer[Any]]) -> serializers.Serializer[Any]:
-    """One for all threads, so nobody may change it."""
+    """Returns a cached instance of a spec, whose fields are slow to build.
+
+    All threads share it, so it must not be changed.
+    """
     return spec()
 
 
 def flatten_errors(errors: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Yields each message in DRF's nested errors, with the dotted path of its field."""
     if isinstance(errors, Mapping):
         for key, inner in errors.items():
             yield from flatten_errors(

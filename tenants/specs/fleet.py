@@ -1,3 +1,5 @@
+"""The specs of a cluster, with its topology and simulated nodes, and of a tier."""
+
 import re
 from collections import Counter
 from typing import Any
@@ -38,7 +40,7 @@ class LevelSpec(StrictSerializer):
 
 
 class Levels(serializers.ListField):
-    """A list, or the name of a provider's preset."""
+    """A field for topology levels: a list, or the name of a provider's preset."""
 
     child = LevelSpec()
 
@@ -49,7 +51,7 @@ class Levels(serializers.ListField):
 
 
 class Mix(serializers.DictField):
-    """How many of each MIG profile one card holds. As text: `3g.40gb + 4 x 1g.10gb`."""
+    """A field for how many of each MIG profile one card holds: a mapping, or text like `3g.40gb + 4 x 1g.10gb`."""
 
     child = serializers.IntegerField(min_value=1, max_value=7)
 
@@ -167,7 +169,7 @@ class ClusterSpec(StrictSerializer, serializers.ModelSerializer[Cluster]):
 
 
 def _check_change_of_allocation(cluster: Cluster, attrs: dict[str, Any]) -> None:
-    """Pods and quotas that were made one way are not counted the other way."""
+    """Refuses to switch between the device plugin and DRA while jobs or layout changes depend on the present mode."""
     if Cluster(allocation=attrs["allocation"], dra_quota=attrs["dra_quota"]).dra == cluster.dra:
         return
     field = "allocation" if attrs["allocation"] != cluster.allocation else "dra_quota"

@@ -1,3 +1,5 @@
+"""The spec of a move of quota from one team to another."""
+
 from typing import Any
 
 from rest_framework import serializers

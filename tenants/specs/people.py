@@ -1,4 +1,4 @@
-"""People's details, what a provider says of them, and their requests for a team."""
+"""The specs of a person's details and removal and of requests for a team, and the `Identity` of single sign-on."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,10 @@ from tenants.specs.base import ByName, StrictSerializer
 
 @dataclass(frozen=True)
 class Identity:
-    """A person as the provider knows them. Only the issuer and subject say who it is: the rest can be chosen."""
+    """A person as the provider knows them.
+
+    Only the issuer and subject identify them, since people can choose the rest.
+    """
 
     issuer: str
     subject: str

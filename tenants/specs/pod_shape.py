@@ -1,4 +1,4 @@
-"""The shape of those parts of a PodTemplateSpec that Fairway reads. The API server judges the rest."""
+"""Checks the types of those parts of a PodTemplateSpec that Fairway reads. The API server validates the rest."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""A pool's fields: which nodes it holds, and what its workers are given."""
+"""The spec of a pool: which nodes it holds, and what its workers are given."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

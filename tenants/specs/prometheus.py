@@ -1,4 +1,4 @@
-"""Checks on how a cluster names its Prometheus. What passes is stored, audited and shown, so it holds no secret."""
+"""Validates a cluster's Prometheus settings. They are stored, audited and shown, so they must hold no secret."""
 
 import re
 

@@ -1,3 +1,5 @@
+"""The specs of a tenant, its quotas and requests, its members, passwords and tokens."""
+
 import math
 from typing import Any
 
@@ -112,6 +114,7 @@ class TenantSpec(StrictSerializer, serializers.ModelSerializer[Tenant]):
         return attrs
 
     def _check_place(self, parent: Tenant) -> None:
+        """Refuses a parent that is a team, that would make a cycle, or under which the tree would be too deep."""
         if parent.is_team:
             raise serializers.ValidationError({"parent": f"{parent} is a team; only a department holds others."})
         depth, above = 1, Tenant.objects.filter(pk=parent.pk).first()

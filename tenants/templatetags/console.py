@@ -1,4 +1,4 @@
-"""The small pieces that look the same on every page."""
+"""The tags and filters that look the same on every page: icons, badges, times, amounts and audit changes."""
 
 import re
 import shlex
@@ -68,7 +68,7 @@ def tenant_link(tenant: Tenant) -> str:
 
 @register.filter
 def relative(moment: datetime) -> str:
-    """`3 min ago` or `in 2 h 5 min`, with the exact time on hover."""
+    """Renders a time like `3 min ago` or `in 2 h 5 min`, with the exact time on hover."""
     seconds = (timezone.now() - moment).total_seconds()
     span = units.rough_duration(abs(seconds) if abs(seconds) < 60 else abs(seconds) // 60 * 60)
     return _time(moment, "just now" if abs(seconds) < 1 else f"{span} ago" if seconds > 0 else f"in {span}")
@@ -98,7 +98,7 @@ def sections(form: forms.BaseForm) -> Iterable[tuple[str, list[forms.BoundField]
 
 @register.filter
 def changes(entry: AuditEntry) -> list[tuple[str, str | None, str | None]]:
-    """Each field with its old and its new value; None where it had or has none."""
+    """Returns each field of an audit entry with its old and its new value, or None where it has none."""
     before, after = (_by_tenant(side) if entry.action == "quota.move" else side for side in (entry.old, entry.new))
     names = [name for name in after | before if name in before or after[name] not in ("", [], None)]
     old, new = ({name: format_value(value) for name, value in side.items()} for side in (before, after))
@@ -116,7 +116,9 @@ def can_be_reverted(entry: AuditEntry) -> bool:
 
 @register.filter
 def terminal(output: str) -> str:
-    """As a terminal would leave it: without colour codes, and with only the last state of a progress bar."""
+    """Returns output as a terminal would leave it: without colour codes, and with only the last state of a progress
+    bar.
+    """
     lines = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", output).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
@@ -133,11 +135,11 @@ def distinct(items: Iterable[str]) -> list[str]:
 
 @register.filter
 def pairs(mapping: Mapping[str, str]) -> Iterable[tuple[str, str]]:
-    """For keys that people choose: in a template, `mapping.items` would find a key named items first."""
+    """Returns a mapping's items. In a template, `mapping.items` would first find a key that a user named `items`."""
     return mapping.items()
 
 
 @register.filter
 def or_dash(count: float) -> str:
-    """Keeps zeros from drowning the figures that matter in a column."""
+    """Formats a count, with a muted dash for zero so that the other figures in a column stand out."""
     return f"{count:,}" if count else format_html('<span class="muted">{}</span>', "–")

@@ -1,3 +1,5 @@
+"""The tag that lists requests for a new team."""
+
 from django import template
 from django.db.models import Case, When
 
@@ -11,7 +13,7 @@ MAX_SHOWN, DECIDED_SHOWN = 50, 3
 
 @register.simple_tag
 def team_requests(actor: Actor) -> list[TeamRequest]:
-    """Those that wait, oldest first, and then the last few that were decided."""
+    """Returns the pending requests that the actor may see, oldest first, and then the last few that were decided."""
     visible = TeamRequest.objects.visible_to(actor).select_related("requester")
     order = (Case(When(decided_at=None, then="pk")).asc(nulls_last=True), "-decided_at")
     found = list(visible.order_by(*order)[:MAX_SHOWN])

@@ -1,3 +1,5 @@
+"""The filter that shows each token's effective role."""
+
 from collections.abc import Collection
 
 from django import template

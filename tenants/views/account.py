@@ -1,4 +1,4 @@
-"""Signing in, and a person's own settings."""
+"""The pages for signing in with a password, and for a person's own settings."""
 
 from typing import Any
 
@@ -25,6 +25,8 @@ from tenants.views.pages import form_data, is_htmx, render_form, takes_form
 
 
 class SignIn(LoginView):
+    """Django's sign-in page, with rate limits on password guesses."""
+
     template_name = "accounts/sign_in.html"
     http_method_names = ["get", "head", "post"]
 

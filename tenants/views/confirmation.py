@@ -1,7 +1,7 @@
-"""Asks before a page stops work, takes access away or replaces something.
+"""Asks for confirmation before a page stops work, takes access away or replaces something.
 
-A view calls `confirm` or `confirming`. Until the person has agreed, the answer is a page that shows what would be hit
-and holds all that was posted, so that agreeing sends the same form again, and going back shows it as it was typed.
+A view calls `confirm` or `confirming`. Until the person has agreed, the response is a page that lists the effects and
+holds all that was posted, so that agreeing sends the same form again, and going back shows it as it was typed.
 """
 
 import hashlib
@@ -41,13 +41,18 @@ class Question:
 
 
 class Unconfirmed(Exception):
+    """Raised by a view whose write has not been confirmed, for `ConfirmationMiddleware` to show the question."""
+
     def __init__(self, question: Question) -> None:
         super().__init__(question.title)
         self.question = question
 
 
 def confirm(request: HttpRequest, question: Question | None) -> None:
-    """Returns only if there is no question, or the person has agreed to it. Check their rights before calling it."""
+    """Raises Unconfirmed unless there is no question, or the person has agreed to it.
+
+    Check their rights before calling it.
+    """
     if question and (GO_BACK in request.POST or request.POST.get(CONFIRMED) != question.digest):
         raise Unconfirmed(question)
 

@@ -1,4 +1,4 @@
-"""What every page does alike."""
+"""The helpers that all pages share: access checks, form data, pagination and rendering for htmx."""
 
 import re
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ def form_data(request: HttpRequest) -> QueryDict | None:
 
 
 def prefilled(request: HttpRequest, *names: str) -> dict[str, Any]:
-    """Values that a link suggests for a form."""
+    """Returns the initial values that the URL's query gives for these form fields."""
     return {name: request.GET[name] for name in names if name in request.GET}
 
 
@@ -42,12 +42,14 @@ def referring_page(request: HttpRequest) -> str:
 
 
 def get_admin_actor(request: HttpRequest) -> Actor:
+    """Returns the request's actor, or raises Forbidden if they are not an admin."""
     actor = actor_of(request)
     actor.require_admin()
     return actor
 
 
 def get_tenant_or_404(request: HttpRequest, name: str, role: Role = Role.VIEWER) -> Tenant:
+    """Returns the tenant with this name, if the request's actor has at least this role in it."""
     actor = actor_of(request)
     tenant = get_object_or_404(Tenant.objects.visible_to(actor), name=name)
     actor.require(role, tenant.pk)
@@ -59,7 +61,7 @@ def paginate(request: HttpRequest, rows: models.QuerySet[Row]) -> Page[Row]:
 
 
 def paginate_long(request: HttpRequest, rows: models.QuerySet[Row]) -> Page[Row]:
-    """For a list that grows with the number of jobs ever run."""
+    """Returns the requested page of a list that may have millions of rows, without counting them all."""
     return LongPaginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
 
 
@@ -76,12 +78,12 @@ def wants_live_part(request: HttpRequest) -> bool:
 
 
 def render_live(request: HttpRequest, template: str, context: Mapping[str, Any]) -> HttpResponse:
-    """The whole page or, to htmx, only its part named `live`."""
+    """Renders the whole page or, for an htmx refresh, only its partial named `live`."""
     return render(request, f"{template}#live" if wants_live_part(request) else template, context)
 
 
 def render_large(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
-    """As `render_live`, and then empties the context, which Django would keep until the collector next runs."""
+    """Renders as `render_live` does, and then empties the context, which Django would keep in memory."""
     page: Any = get_template(f"{template}#live" if wants_live_part(request) else template)
     try:
         return HttpResponse(page.template.render(RequestContext(request, context)))

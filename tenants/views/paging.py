@@ -1,4 +1,4 @@
-"""Pages of a list that may have millions of rows, which would take longer to count than to show."""
+"""Paginates lists that may have millions of rows, which would take longer to count than to show."""
 
 from typing import Any, TypeVar
 
@@ -12,13 +12,19 @@ LAST_NUMBER = 10**9  # keeps an offset within what a database takes
 
 
 class LongPaginator(Paginator[Any]):
-    """Counts only so far beyond the page that is asked for. `has_more` says that the list goes on from there."""
+    """A paginator that counts only a little past the requested page.
+
+    `has_more` says that the list goes on from there.
+    """
 
     object_list: QuerySet[Any]
     has_more = False
 
     def get_page(self, number: int | float | str | None) -> Page[Any]:
-        """As in Django: what is no number means the first page, and one that is out of range the last."""
+        """Returns a page.
+
+        As in Django, a number that is invalid means the first page, and one out of range the last.
+        """
         try:
             number = min(int(number or 1), LAST_NUMBER)
         except ValueError:
@@ -32,15 +38,16 @@ class LongPaginator(Paginator[Any]):
         return Page(self.object_list.filter(pk__in=ids[: self.per_page]), number, self)
 
     def _ids_from(self, number: int) -> list[int]:
-        """The rows before them are skipped in an index, and not joined to anything."""
+        """Returns the ids from this page on. Reading only ids lets the database skip the earlier rows in an index."""
         first = (number - 1) * self.per_page
         return list(self.object_list.values_list("pk", flat=True)[first : first + COUNTED_AHEAD + 1])
 
 
 def search_results(rows: Rows) -> Rows:
-    """Newest first. PostgreSQL can only guess how much a search finds, so the newest rows are sampled.
+    """Orders a text search newest first, in the way that gives PostgreSQL the better plan.
 
-    Where it guesses much and there is little, it would read the whole table in order rather than use an index of text.
+    The newest rows are sampled to tell whether matches are common. If they are rare but the planner guesses otherwise,
+    it reads the whole table in order rather than use the text index.
     """
     newest = rows.model.objects.aggregate(newest=Max("pk", default=0))["newest"]
     is_common = rows.filter(pk__gt=newest - ROWS_SAMPLED).order_by("-pk")[COMMON_FROM:].exists()

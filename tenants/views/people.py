@@ -1,4 +1,4 @@
-"""An admin's list of everyone, and changes to their accounts."""
+"""The admin's pages that list people, issue passwords and edit accounts."""
 
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
@@ -51,7 +51,7 @@ def new_password(request: HttpRequest) -> HttpResponse:
 
 
 def _password_question(old: User, new: User) -> Question | None:
-    """Returns None for someone who cannot sign in yet, and loses nothing."""
+    """Returns the confirmation for a new password, or None for someone who cannot sign in yet and so loses nothing."""
     effects = []
     if old.has_usable_password():
         effects.append(f"{old} has an account already. Their password stops working, and they are signed out.")

@@ -1,6 +1,6 @@
-"""Single sign-on. django-allauth speaks the protocol, and hands over once the provider has vouched for someone.
+"""The pages of single sign-on. django-allauth runs the OpenID Connect flow, and hands over the verified claims.
 
-None of its own routes is mounted, so it has no sign-up, password reset or matching by address to offer.
+None of its own routes is mounted, so it offers no sign-up, password reset or matching by email address.
 """
 
 import logging
@@ -40,14 +40,17 @@ PROVIDER_ERRORS = (OSError, KeyError, TypeError, AttributeError, RedisError)
 @login_not_required
 @require_GET
 def start(request: HttpRequest) -> HttpResponse:
-    """A link and not a form: browsers hold each of a form's redirects to the policy's `form-action 'self'`."""
+    """Redirects to the provider.
+
+    It is a link, since browsers apply the policy's `form-action 'self'` to a form's redirects.
+    """
     wanted = request.GET.get("next", "")
     return _to_provider(request, wanted if url_has_allowed_host_and_scheme(wanted, request.get_host()) else "/")
 
 
 @require_POST
 def connect(request: HttpRequest) -> HttpResponse:
-    """This one has to be a form, so it leaves by way of a page."""
+    """Starts linking the account to an identity. It must be a POST, so it reaches the provider by way of a page."""
     onward = _to_provider(request, reverse("account"), connecting=request.user.pk)["Location"]
     response = render(request, "accounts/sso_redirect.html", {"onward": onward})
     response["Refresh"] = f"0; url={onward}"
@@ -66,6 +69,8 @@ def callback(request: HttpRequest, provider_id: str) -> HttpResponse:
 
 
 class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
+    """Takes over from django-allauth when the provider has answered, in place of its sign-up and error pages."""
+
     def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> NoReturn:
         raise ImmediateHttpResponse(_complete_sign_in(request, sociallogin.account.extra_data, sociallogin.state))
 
@@ -105,7 +110,7 @@ def _complete_sign_in(request: HttpRequest, claims: dict[str, Any], state: dict[
     except Refusal as refusal:
         return _redirect_with_error(request, refusal.detail)
     login(request, user)
-    # A moment, since a number of seconds would start again at each change to the session.
+    # The expiry is a time, since a number of seconds would start again at each change to the session.
     hours = min(settings.FAIRWAY_OIDC_SESSION_HOURS, 24 * settings.FAIRWAY_OIDC_TRUST_DAYS)
     request.session.set_expiry(timezone.now() + timedelta(hours=hours))
     if connecting:

@@ -1,4 +1,4 @@
-"""Requests for a new team."""
+"""The pages that file, decide and withdraw requests for a new team."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse

@@ -1,4 +1,4 @@
-"""A lead's changes to a tenant: asking for quota, and its members."""
+"""The pages on which a lead asks for quota, and adds or changes members."""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -70,7 +70,7 @@ def set_member(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _named_member(request: HttpRequest, tenant: Tenant) -> Membership | None:
-    """Returns an unsaved one if a form that was opened for a member is sent after their removal."""
+    """Returns the membership that the URL names. It is unsaved if the member was removed after the form was opened."""
     username = request.GET.get("username", "")
     if held := tenant.memberships.filter(user__username=username).first():
         return held

@@ -1,4 +1,4 @@
-"""The zone in which a browser is shown times: the one chosen there, else the one that it reports, else UTC."""
+"""Chooses the time zone of a browser's pages: the one chosen there, else the one that it reports, else UTC."""
 
 from collections.abc import Callable
 from zoneinfo import ZoneInfo

@@ -1,4 +1,4 @@
-"""API tokens. A secret goes into the one response that answers its creation, and is kept nowhere."""
+"""The pages for API tokens. A secret is shown only in the response to its creation."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse

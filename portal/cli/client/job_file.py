@@ -86,7 +86,7 @@ class JobInput:
         return self._in_file(path[start.end() :] if start else path, detail, error.get("line"))
 
     def _path_in_file(self, path: str) -> str:
-        """Converts a field's path from the portal, which names each role, to its path in a file that lists its roles."""
+        """Converts the portal's path of a field, which names its role, to its path in a file that lists its roles."""
         for index, role in enumerate(_roles_in(self.values) if isinstance(self.values.get("roles"), list) else ()):
             if f"{path}.".startswith(prefix := f"roles.{role.get('name')}."):
                 return f"roles.{index}.{path[len(prefix) :]}".removesuffix(".")

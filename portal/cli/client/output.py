@@ -35,7 +35,7 @@ def show_json(value: Any, *, indent: int | None = 2) -> None:
 
 
 def show_log(text: str, *, err: bool = False) -> None:
-    """Prints part of a job's log: unchanged to a file or a pipe, and with no control codes but colours to a terminal."""
+    """Prints part of a job's log. A file or a pipe gets it unchanged, and a terminal no control codes but colours."""
     if (sys.stderr if err else sys.stdout).isatty():
         text = COLOUR_OR_CONTROL.sub(lambda found: found[1] or escape_controls(found[0]), text)
         text += "\x1b[0m" * ("\x1b" in text)

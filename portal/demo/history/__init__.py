@@ -1,1 +1,1 @@
-"""The demo's two weeks of history: `replay` runs a generated workload through the engine, and `rows` stores the result."""
+"""The demo's two weeks of history: `replay` runs a workload through the engine, and `rows` stores the result."""

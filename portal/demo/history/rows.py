@@ -81,7 +81,7 @@ class _Writer:
         return job
 
     def _sample_events(self, past: PastJob, actor: Actor) -> dict[str, JobEvent]:
-        """Returns the events of a job from submission to success, by running one in a transaction that is rolled back."""
+        """Returns the events of a job from submission to success, by running one and rolling it back."""
         pool, now = self.pools[past.pool], self.at(0)
         with transaction.atomic():
             job, _ = submit_job(job_values(past.submission, past.pool), actor=actor)

@@ -77,7 +77,7 @@ def _read_logs(stored: Mapping[str, Any], since: datetime | None, now: datetime)
 
 
 def _update_notified(told: Mapping[str, Any], conditions: Iterable[Condition], now: datetime) -> dict[str, Any]:
-    """Returns the conditions not to notify of again: those that hold now, and those that ended within their quiet time."""
+    """Returns the conditions not to notify of again: those that hold now, or ended within their quiet time."""
     clock = now.timestamp()
     over = {key: [quiet_s, since or clock] for key, (quiet_s, since) in told.items()}
     kept = {key: [quiet_s, since] for key, (quiet_s, since) in over.items() if clock - since < quiet_s}

@@ -1,4 +1,4 @@
-"""Events about access that ends: a sign-in that is due, tokens and webhooks that lose their sponsor, and removed teams."""
+"""Events about access that ends: sign-ins that are due, sponsors who lose their role, and removed teams."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta

@@ -1,0 +1,1 @@
+"""The actions on who may do what: accounts, passwords, roles, API tokens and single sign-on."""

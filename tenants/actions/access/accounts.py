@@ -1,4 +1,4 @@
-"""A person's details, and the end and return of their access."""
+"""Changes a person's details, removes their access and restores it."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -36,7 +36,7 @@ def set_own_email(values: Any, *, actor: Actor) -> User:
 
 @transaction.atomic
 def change_person(person: User, values: Any, *, actor: Actor) -> User:
-    """Fields that are left out keep their values."""
+    """Changes a person's email, admin rights or single sign-on subject. Fields that are left out keep their values."""
     actor.require_admin()
     asked = validated(PersonChangeSpec(data=values))
     admins, user = _lock(person)
@@ -58,7 +58,7 @@ def change_person(person: User, values: Any, *, actor: Actor) -> User:
 
 
 def link_sso_identity(user: User, subject: str) -> None:
-    """Tie an account to a subject at the provider, or to none, and forget the last one's groups. The caller saves."""
+    """Links an account to a subject at the provider, or to none, and forgets its groups. The caller saves it."""
     issuer = settings.FAIRWAY_OIDC_ISSUER if subject else ""
     if subject and not issuer:
         raise Conflict("no_sso", "Single sign-on is not set up: FAIRWAY_OIDC_ISSUER is empty.", field="sso_subject")
@@ -66,7 +66,7 @@ def link_sso_identity(user: User, subject: str) -> None:
         raise Conflict("subject_taken", f"This identity belongs to the account {owner}.", field="sso_subject")
     if user.admin_by_group:
         user.is_superuser = user.admin_by_group = False
-    # A password would outlive the person's place at the provider. An admin keeps theirs, for emergencies.
+    # A password would keep working after the provider has dropped the person. An admin keeps theirs, for emergencies.
     if not user.has_usable_password() or (subject and not user.is_superuser):
         user.set_unusable_password()  # each is different, so this also ends their sessions
     user.sso_issuer, user.sso_subject = issuer, subject
@@ -75,14 +75,17 @@ def link_sso_identity(user: User, subject: str) -> None:
 
 
 def sso_expiry() -> datetime:
-    """Returns the time until which the provider's word, given now, is trusted."""
+    """Returns the time until which a sign-in through the provider, made now, is trusted."""
     return timezone.now() + timedelta(days=settings.FAIRWAY_OIDC_TRUST_DAYS)
 
 
 @transaction.atomic
 @group_audit_entries()
 def end_access(person: User, *, actor: Actor) -> User:
-    """The row stays, for their history and so that single sign-on knows whom to refuse."""
+    """Removes a person: ends their roles, tokens, requests and password.
+
+    The row stays, for their history and so that single sign-on knows whom to refuse.
+    """
     actor.require_admin()
     admins, user = _lock(person)
     if not user.is_active:

@@ -1,4 +1,4 @@
-"""Checks that keep a right which lapses from being turned into one that does not."""
+"""Checks that keep anyone from turning a right that can expire, from a group or a token, into a permanent one."""
 
 from tenants.actor import Actor, Role
 from tenants.errors import Forbidden
@@ -6,9 +6,9 @@ from tenants.models import Tenant, Token, User
 
 
 def forbid_self_promotion(user: User, tenant: Tenant, role: str, actor: Actor) -> None:
-    """Refuses a role by hand above the person's lasting one, if they may be the one who is asking for it.
+    """Refuses to raise a person's permanent role if they may be the one who is asking for it.
 
-    Behind a team's token may be whoever made it or answers for it, and any lead of the team.
+    A team's token may be held by its creator, its sponsor or any lead of the team.
     """
     held = list(user.memberships.filter(tenant__in=tenant.lineage()))
     lasting = Role.highest(each.permanent_role for each in held)
@@ -26,7 +26,9 @@ def forbid_self_promotion(user: User, tenant: Tenant, role: str, actor: Actor) -
 
 
 def forbid_admin_by_group(actor: Actor) -> None:
-    """Refuses an admin by group a way into an account whose admin rights would outlast the group."""
+    """Refuses an actor whose admin rights come from a group, before they create or take over a permanent admin's
+    account.
+    """
     if User.objects.filter(pk=actor.user_id or 0, admin_by_group=True).exists():
         raise Forbidden(
             "Your admin rights come from a group, so you cannot make or open an admin's account that outlasts it. "

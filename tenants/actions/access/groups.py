@@ -1,4 +1,7 @@
-"""Roles that come from the provider's groups. They lie over those given by hand, and never replace them."""
+"""Keeps the roles that come from single sign-on groups.
+
+They are stored beside those given by hand, and replace none.
+"""
 
 from collections.abc import Collection
 
@@ -10,12 +13,13 @@ BY_GROUPS = "By the groups of single sign-on."
 
 
 def roles_for(groups: Collection[str]) -> dict[Tenant, str]:
+    """Returns the role that these groups give in each tenant."""
     mapped = Tenant.objects.not_removed().exclude(sso_groups=[])
     return {tenant: role for tenant in mapped if (role := tenant.role_for(groups))}
 
 
 def apply_groups(user: User, *, actor: Actor) -> None:
-    """Make a person's roles agree with the groups that they have just signed in with."""
+    """Updates a person's group roles to match the groups that they have just signed in with."""
     due = roles_for(user.sso_groups)
     held = {each.tenant: each for each in user.memberships.select_for_update(of=["self"]).select_related("tenant")}
     for tenant in held | due:
@@ -23,7 +27,10 @@ def apply_groups(user: User, *, actor: Actor) -> None:
 
 
 def withdraw_unmapped_roles(tenant: Tenant, *, actor: Actor) -> None:
-    """An edit of a tenant's groups takes away at once. It gives only at a sign-in, when the groups are fresh."""
+    """Removes or lowers the roles that a tenant's group mapping no longer gives.
+
+    New roles are given only at a sign-in, when the person's groups are fresh.
+    """
     from_groups = tenant.memberships.exclude(group_role="").select_for_update(of=["self"]).select_related("user")
     for membership in from_groups:
         due = tenant.role_for(membership.user.sso_groups)

@@ -1,3 +1,5 @@
+"""Gives and removes people's roles in a tenant."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -18,9 +20,10 @@ from tenants.specs.tenant import MemberSpec
 def set_member(
     tenant: Tenant, values: Any, *, actor: Actor, check: Callable[[Membership, str], None] | None = None
 ) -> Membership:
-    """Someone not known yet gets an account, which an admin has to open. A group's higher role stays in force.
+    """Gives a person a role in a tenant. A higher role from a single sign-on group stays in force.
 
-    `check` is given the membership as it was and the new role, under the person's lock, and may raise.
+    Someone unknown gets an account, for which an admin has to issue a password. `check` is given the membership as it
+    was and the new role, under the person's lock, and may raise.
     """
     actor.require(Role.LEAD, tenant.pk)
     tenant.require_not_removed()
@@ -46,6 +49,7 @@ def set_member(
 
 @transaction.atomic
 def remove_member(tenant: Tenant, username: str, *, actor: Actor, keep_group_role: bool = False) -> None:
+    """Removes a person's role in a tenant. With `keep_group_role`, a role that comes from a group stays."""
     actor.require(Role.LEAD, tenant.pk)
     membership = tenant.memberships.filter(user__username=User.objects.resolve_username(username)).first()
     if membership is None:
@@ -63,7 +67,7 @@ def remove_member(tenant: Tenant, username: str, *, actor: Actor, keep_group_rol
 
 
 def is_last_lead(membership: Membership) -> bool:
-    """Whether no other role, here or in a department above, lets anyone lead its tenant.
+    """Whether this is the only lead of its tenant, counting those of the departments above.
 
     Call it in a transaction. It locks the leads, so that of two who leave at once, the second is found to be the last.
     """
@@ -75,7 +79,7 @@ def is_last_lead(membership: Membership) -> bool:
 
 
 def _forbid_removing_last_lead(membership: Membership, actor: Actor) -> None:
-    """Refuses to take a tenant's last lead away, unless an admin asks, who could also mend that."""
+    """Refuses to remove a tenant's last lead, unless the actor is an admin, who can appoint another."""
     if not actor.is_admin and is_last_lead(membership):
         text = f"{membership.user} is the last lead of {membership.tenant}. Make someone else a lead first."
         raise Conflict("last_lead", text)

@@ -1,4 +1,4 @@
-"""People, their roles and their tokens."""
+"""Creates accounts, and sets passwords and admin rights."""
 
 from collections.abc import Callable
 from copy import copy
@@ -20,7 +20,7 @@ from tenants.specs.tenant import PersonSpec
 
 
 def issue_password(values: Any, *, actor: Actor, check: Callable[[User, User], None] | None = None) -> tuple[User, str]:
-    """Give a person, new or known, a generated password. It is returned once and stored only as a hash.
+    """Gives a new or known person a generated password, and returns both. Only its hash is stored.
 
     `check` is given the account as it was and as it would be, under its lock, and may raise.
     """
@@ -49,7 +49,10 @@ def issue_password(values: Any, *, actor: Actor, check: Callable[[User, User], N
 
 
 def is_last_admin(admins: list[User], user: User) -> bool:
-    """Admins whose rights have lapsed do not count, since they may never be back."""
+    """Whether this person is the only admin.
+
+    Those whose rights have expired do not count, since they may never be back.
+    """
     return [admin for admin in admins if admin == user or admin.is_admin_at(timezone.now())] == [user]
 
 
@@ -59,7 +62,7 @@ def forbid_removing_last_admin(admins: list[User], user: User) -> None:
 
 
 def set_admin(user: User, is_admin: bool, actor: Actor) -> None:
-    """The caller saves and audits."""
+    """Gives or takes away admin rights. The caller saves and audits the change."""
     if user.pk == actor.user_id and not is_admin:
         raise Forbidden("Another admin has to take away your admin rights.")
     if is_admin != user.is_superuser:
@@ -68,7 +71,7 @@ def set_admin(user: User, is_admin: bool, actor: Actor) -> None:
 
 @transaction.atomic
 def change_own_password(password: str, *, actor: Actor) -> User:
-    """The caller has checked the old password, and the new one against the validators."""
+    """Sets the actor's password. The caller has checked the old one, and the new one against the validators."""
     user = User.objects.get(pk=actor.user_id or 0)
     user.set_password(password)
     user.password_is_generated = False
@@ -78,6 +81,7 @@ def change_own_password(password: str, *, actor: Actor) -> User:
 
 
 def get_or_create_person(username: str, actor: Actor) -> User:
+    """Returns the locked account with this username in any case, and creates it with no password if there is none."""
     people = User.objects.select_for_update(no_key=True)
     try:
         user, created = people.get_or_create(

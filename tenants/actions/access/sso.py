@@ -1,4 +1,4 @@
-"""Who an identity from the provider is here, and whether they may come in."""
+"""Maps an identity from the single sign-on provider to an account, and decides whether it may sign in."""
 
 import re
 from itertools import count
@@ -22,7 +22,7 @@ REMOVED = "Your access to Fairway was removed. An admin can restore it."
 
 
 def sign_in(identity: Identity) -> User:
-    """Find or create the person, and bring their roles up to date."""
+    """Returns the account of an identity, which it creates if need be, with its roles brought up to date."""
     if not _find_person(identity):
         _create_person(identity)
     with transaction.atomic():
@@ -35,7 +35,7 @@ def sign_in(identity: Identity) -> User:
 
 @transaction.atomic
 def connect(identity: Identity, *, actor: Actor) -> User:
-    """Join an identity to the account of someone who has just proved that both are theirs."""
+    """Links an identity to the account of someone who has just proved that both are theirs."""
     user = User.objects.select_for_update(no_key=True).get(pk=actor.user_id or 0)
     user.require_not_removed()
     if user.uses_sso:
@@ -52,6 +52,7 @@ def _find_person(identity: Identity, lock: bool = False) -> User | None:
 
 
 def _create_person(identity: Identity) -> None:
+    """Creates the account of a new identity. It refuses one that is in no allowed group, or whose name is taken."""
     for_an_admin = f"An admin can let you in by your subject, {identity.subject}"
     if not _may_sign_up(identity.groups):
         raise Forbidden(f"None of your groups may use Fairway. {for_an_admin}", code="sign_up_closed")
@@ -88,7 +89,7 @@ def _may_sign_up(groups: frozenset[str]) -> bool:
 
 @transaction.atomic
 def _record_claim(user: User, identity: Identity) -> None:
-    """It gives nothing: an admin sees it, and decides."""
+    """Records that an identity claims this account's name. That grants nothing until an admin confirms it."""
     claim = {"subject": identity.subject, "email": identity.email}
     if user.sso_claim != claim:
         User.objects.filter(pk=user.pk).update(sso_claim=claim)
@@ -96,6 +97,7 @@ def _record_claim(user: User, identity: Identity) -> None:
 
 
 def _refresh(user: User, identity: Identity) -> None:
+    """Updates the account's email, admin rights, groups and expiry from the provider's claims."""
     before = {"admin": user.is_superuser, "email": user.email}
     if identity.email and identity.email != user.sso_email:  # one that they typed stands until the provider's changes
         user.email = user.sso_email = identity.email

@@ -1,4 +1,4 @@
-"""Keeping a pipeline going: replacing its token's secret without a gap, and giving the token another sponsor."""
+"""Creates, revokes and rotates API tokens, and gives a team's token another sponsor."""
 
 from datetime import timedelta
 from typing import Any
@@ -18,7 +18,7 @@ from tenants.specs.tenant import RotationSpec, TokenSpec
 
 @transaction.atomic
 def create_token(owner: Tenant | User, values: Any, *, actor: Actor) -> tuple[Token, str]:
-    """Returns the secret, which cannot be had again."""
+    """Creates a token for a team or a person, and returns it with its secret, which is not stored."""
     if actor.token_id:
         raise Forbidden("A team's token cannot make another, which would outlive it.")
     if actor.scopes:
@@ -62,7 +62,10 @@ def revoke_token(token: Token, *, actor: Actor) -> None:
 
 @transaction.atomic
 def rotate_token(old: Token, values: Any, *, actor: Actor) -> tuple[Token, str]:
-    """Returns its successor, which has the same name and rights, and the successor's secret."""
+    """Creates a successor with the same name and rights, and returns it with its secret.
+
+    The old token ends after the overlap.
+    """
     if not Token.objects.visible_to(actor).filter(pk=old.pk).exists():
         raise NotFound
     asked, now = validated(RotationSpec(data=values)), timezone.now()

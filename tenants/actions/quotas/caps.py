@@ -1,4 +1,4 @@
-"""A lead's caps on what one person may hold."""
+"""Sets a lead's cap on the GPUs that one person may hold."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class PersonCapSpec(StrictSerializer):
 
 @transaction.atomic
 def set_person_cap(tenant: Tenant, values: Any, *, actor: Actor) -> PersonCap | None:
-    """It stops nothing that runs: the person's next jobs wait until they fit under it."""
+    """Sets or removes a cap. It stops no running job: the person's next jobs wait until they fit under it."""
     actor.require(Role.LEAD, tenant.pk)
     Tenant.objects.select_for_update(no_key=True).get(pk=tenant.pk).require_not_removed()
     asked = validated(PersonCapSpec(data=values))
@@ -44,7 +44,7 @@ def set_person_cap(tenant: Tenant, values: Any, *, actor: Actor) -> PersonCap | 
 
 
 def get_admin_cap(tenant: Tenant) -> int | None:
-    """The lowest that is set on it or on a department above it."""
+    """Returns the lowest per-person cap that an admin has set on the tenant or on a department above it."""
     return min((above.person_limit for above in tenant.lineage() if above.person_limit is not None), default=None)
 
 

@@ -1,4 +1,4 @@
-"""Keeps the promise that guarantees always fit."""
+"""The transaction in which the platform is changed, which checks that guarantees still fit in pools and departments."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +17,8 @@ _inside = ContextVar("inside_platform_change", default=False)
 
 
 class Overcommitted(Conflict):
+    """The refusal of a change after which guarantees would add up to more than there is."""
+
     def __init__(self, found: Overcommitment, starting: datetime | None, field: str | None) -> None:
         super().__init__("overcommitted", found.describe(starting), field=field)
         self.found = found
@@ -24,10 +26,11 @@ class Overcommitted(Conflict):
 
 @contextmanager
 def platform_change(field: str | None = None) -> Iterator[None]:
-    """A transaction that runs alone among its kind, and is undone if it promises GPUs that are not there.
+    """Runs a block under the platform's lock, and rolls it back if guarantees then exceed capacity.
 
-    Only the outermost one checks, so that one file can move quota between teams in either order. A pool that is short
-    already, having lost nodes, blocks only the changes that would make it shorter.
+    Only the outermost block checks, so that one file can move quota between teams in either order. A pool that is
+    overcommitted already, having lost nodes, blocks only the changes that make it worse. `field` is blamed in the
+    refusal.
     """
     if _inside.get():
         yield

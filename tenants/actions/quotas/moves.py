@@ -1,4 +1,4 @@
-"""Moving a part of one team's standing quota to another, as one change."""
+"""Moves part of one team's standing quota to another, as one change."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ MOVED = ("guaranteed", "limit", "lend_limit")
 
 
 def shift_quota(giver: Tenant, taker: Tenant, pool: Pool, gpus: int, note: str, *, actor: Actor) -> AuditEntry:
-    """Departments with a quota of their own, between the two teams, give and take as many.
+    """Moves GPUs between two teams' quotas, and between those of the departments that hold only one of the two.
 
     Each tenant gets its own audit entry. The one that is returned sums them up, and all are reverted together.
     """

@@ -1,4 +1,4 @@
-"""Asking for a grant to carry on past its end."""
+"""Requests the renewal of a grant that has an end."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -24,7 +24,7 @@ class RenewalSpec(StrictSerializer):
 
 @transaction.atomic
 def renew_grant(request: QuotaRequest, values: Any, *, actor: Actor) -> QuotaRequest:
-    """A new request for what was granted, from the very moment that it ends, so with no gap and no overlap."""
+    """Files a new request for the granted amounts that starts when the grant ends, so with no gap and no overlap."""
     actor.require(Role.LEAD, request.tenant_id)
     asked = validated(RenewalSpec(data=values))
     grant = Grant.objects.select_for_update().filter(request=request).first()

@@ -1,4 +1,4 @@
-"""Asking for more quota, and deciding."""
+"""Files, approves, refuses, withdraws and reverts requests for more quota."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def request_quota(tenant: Tenant, values: Any, *, actor: Actor) -> QuotaRequest:
 
 
 def approve_request(request: QuotaRequest, values: Any, *, actor: Actor) -> Grant:
-    """Grant what was asked for or, with a note, less."""
+    """Grants what was asked for or, with a note, less."""
     _require_other_admin(request, actor)
     given = validated(ApprovalSpec(data=values))
     guaranteed, limit = get_approved_amounts(request, given)
@@ -85,7 +85,7 @@ def withdraw_request(request: QuotaRequest, *, actor: Actor) -> None:
 
 
 def revert_approval(request: QuotaRequest, *, actor: Actor) -> None:
-    """Calls off its grant if that is to come, and cuts it short if it has begun. It stops no job."""
+    """Ends an approved request's grant now, or cancels it if it has not begun. It stops no job."""
     actor.require_admin()
     with platform_change():
         now = timezone.now()
@@ -103,7 +103,7 @@ def revert_approval(request: QuotaRequest, *, actor: Actor) -> None:
 
 
 def get_approved_amounts(request: QuotaRequest, values: Any) -> tuple[int, int]:
-    """What an approval with these values would add to the guarantee, and to the limit."""
+    """Returns what an approval with these values would add to the guarantee, and to the limit."""
     given = validated(ApprovalSpec(data=values))
     guaranteed = request.guaranteed if given.get("guaranteed") is None else given["guaranteed"]
     limit = request.limit - (request.guaranteed - guaranteed) if given.get("limit") is None else given["limit"]
@@ -127,7 +127,7 @@ def _check_amounts(request: QuotaRequest, guaranteed: int, limit: int) -> None:
 
 
 def _close(request: QuotaRequest, state: State, note: str, actor: Actor) -> None:
-    """Of two people who decide at once, only one finds the request pending."""
+    """Decides a pending request with a conditional update, so that only one of two concurrent decisions succeeds."""
     pending = QuotaRequest.objects.filter(pk=request.pk, state=State.PENDING)
     if not pending.update(state=state, note=note, decided_by=actor.name, decided_at=timezone.now()):
         decided = QuotaRequest.objects.get(pk=request.pk)
