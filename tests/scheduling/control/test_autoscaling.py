@@ -208,7 +208,7 @@ def test_jobs_that_fit_in_the_room_of_idle_jobs_wait_for_it_and_the_rest_request
     scenario = growing(full="1x8")
     scenario.submit("Aidle", "1x8")
     monkeypatch.setattr(
-        autoscaling, "idle_attempts", lambda *_: [SimpleNamespace(attempt=scenario.attempts("Aidle")[0])]
+        autoscaling, "list_idle_attempts", lambda *_: [SimpleNamespace(attempt=scenario.attempts("Aidle")[0])]
     )
     scenario.submit("B1", "1x8")
     scenario.submit("B2", "1x8")

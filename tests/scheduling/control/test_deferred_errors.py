@@ -10,7 +10,14 @@ from tenants.hardware.mig_layouts import Layout
 
 
 @pytest.mark.parametrize(
-    "part", ["Layouts._verify", "Layouts.advance", "Growth.follow", "Growth.reconcile", "reconcile_tenancy"]
+    "part",
+    [
+        "LayoutController._verify",
+        "LayoutController.advance",
+        "ScaleUpController.observe",
+        "ScaleUpController.reconcile",
+        "reconcile_tenancy",
+    ],
 )
 def test_an_error_in_one_step_is_reported_and_holds_up_no_job(make_scenario, monkeypatch, part):
     scenario = make_scenario(nodes=2, a=(8, 16))

@@ -1,12 +1,17 @@
 """Every column of a job is classified, the lists that stored keys depend on stay, and a pod option needs no column."""
 
+from urllib.parse import urlencode
+
 import pytest
 from django.db import connection
+from django.http import QueryDict
 from django.test.utils import CaptureQueriesContext
 from rest_framework import serializers
 
+from scheduling.actions.jobs.submit import submit_job
 from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.control.reconcile import build_workload
+from scheduling.forms.job import JobForm
 from scheduling.models import Job
 from scheduling.models.wait_cause import SHAPE
 from scheduling.pods import roles
@@ -14,6 +19,8 @@ from scheduling.pods.job_fields import JOB_FIELDS, Use, list_fields
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.preflight import KEY_FIELDS
 from scheduling.specs.jobs import JobSpec
+from scheduling.specs.manifests import overrides
+from scheduling.specs.manifests.reading import ManifestOptions
 from scheduling.specs.workers import Roles, RoleSpec, WorkerSpec
 from tenants.models import Cluster
 from tenants.specs.base import shared
@@ -98,3 +105,22 @@ def test_a_pod_option_reaches_pods_roles_copies_and_sweeps(working_dir, world):
     assert get_working_dirs(sweep.jobs.get()) == ["/src"]
     assert get_working_dirs(plain) == [None]
     assert "working_dir" not in JobSpec(plain).data
+
+
+def test_a_pod_option_is_in_the_form_and_overrides_a_manifest(working_dir, world, monkeypatch):
+    monkeypatch.setitem(ManifestOptions._declared_fields, "working_dir", JobSpec._declared_fields["working_dir"])
+    monkeypatch.setattr(overrides, "build_template", roles.build_template)
+    typed = urlencode({"name": "a", "image": "a", "gpus": 1, "working_dir": "/src"})
+    form = JobForm(QueryDict(typed), world.actor("member"))
+    assert form.is_valid()
+    pod = {"containers": [{"name": "main", "image": "a", "resources": {"limits": {"nvidia.com/gpu": 1}}}]}
+    manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "b"}, "spec": pod}
+
+    jobs = [
+        submit_job(values, actor=world.actor("member"))[0]
+        for values in (form.values(), {"manifest": manifest, "working_dir": "/src"})
+    ]
+    world.cycle()
+
+    assert "working_dir" in [field.name for _, fields in form.sections() for field in fields]
+    assert list(map(get_working_dirs, jobs)) == [["/src"], ["/src"]]

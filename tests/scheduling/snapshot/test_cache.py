@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from random import Random
 
 import pytest
 from django.core.management import call_command
@@ -117,6 +118,33 @@ def test_a_write_is_not_missed_when_a_later_one_commits_first(transactional_db, 
         rename("b", "fast")
 
         assert elsewhere(names) == (["slow", "fast", "c"], ["slow"] if overlaps else ["fast", "slow"])
+
+
+@pytest.mark.slow
+def test_no_write_is_missed_while_threads_commit_roll_back_read_and_prune(transactional_db, world, monkeypatch):
+    monkeypatch.setattr(change_log, "ENTRIES_KEPT", 20)
+    cache, jobs = CachedRows(Job.objects.all()), [world.submit(name="0") for _ in range(4)]
+
+    def read(job):
+        return cache.read(lambda rows: rows.values_list("pk", "name"))[job.pk]
+
+    def write(job):
+        chance, committed = Random(jobs.index(job)), "0"
+        try:
+            for number in map(str, range(1, 100)):
+                with transaction.atomic():
+                    Job.objects.filter(pk=job.pk).update(name=number)
+                    assert chance.random() < 0.5 or read(job) == number
+                    transaction.set_rollback(is_undone := chance.random() < 0.3)
+                committed = committed if is_undone else number
+                if chance.random() < 0.2:
+                    prune_change_log()
+                assert read(job) == committed
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        list(threads.map(write, jobs))
 
 
 def test_pruning_makes_only_a_reader_that_is_far_behind_reload(transactional_db, names, monkeypatch):
