@@ -8,6 +8,8 @@ from enum import Flag, auto
 
 
 class Use(Flag):
+    """What depends on a column of a job."""
+
     RECORD = 0  # none of the rest: only actions, pages and reports read it
     POD = auto()  # the pod template is built from it, and a role may override it
     MERGED = auto()  # a role's entries are added to the job's, and do not replace them
@@ -17,7 +19,8 @@ class Use(Flag):
     LARGE = auto()  # it can hold a megabyte, so queries leave it out unless they ask for it
 
 
-RECORD, POD, MERGED, ENGINE, SHAPE, PREFLIGHT, LARGE = Use.RECORD, *Use
+RECORD, POD, MERGED, ENGINE = Use.RECORD, Use.POD, Use.MERGED, Use.ENGINE
+SHAPE, PREFLIGHT, LARGE = Use.SHAPE, Use.PREFLIGHT, Use.LARGE
 FIT = ENGINE | SHAPE  # it decides where the job fits, or on whose quota
 
 # Preflight keys, which are stored, hash their columns in this order.
