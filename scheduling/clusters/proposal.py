@@ -26,7 +26,7 @@ class PortalState:
     """The portal's pools and tenants, to which a proposal adds."""
 
     cluster: str
-    deepest: int  # how deep the tree may be
+    max_depth: int  # of the tenant tree
     topology_labels: tuple[str, ...] = ()
     pools: Mapping[str, str] = field(default_factory=dict)  # the names of this cluster's pools, by `node_set`
     sizes: Mapping[str, int | None] = field(default_factory=dict)  # of every cluster's pools, by name
@@ -75,8 +75,8 @@ def _suggest_pool_names(model: str, survey: Survey, cluster: str) -> Iterator[st
     """Yields a model's shortest name that no other model shares, and then that name with the cluster's."""
     others = [_shorten_model(other) for other in survey.gpus if other != model]
     forms = _shorten_model(model)
-    telling = (form for length, form in enumerate(forms) if all(other[length] != form for other in others))
-    name = next(telling, model)
+    distinct = (form for length, form in enumerate(forms) if all(other[length] != form for other in others))
+    name = next(distinct, model)
     yield from (name, f"{name}-{cluster}")
 
 
@@ -135,15 +135,15 @@ class _TreeMerger:
 
     def _add_department(self, department: FoundTenant, parent: str | None) -> str | None:
         """Adds a department unless it must be left out, and returns the parent that its children get."""
-        name, portal = department.name, self.portal.tenants.get(department.name)
-        depth = 1 + len(self._above(name)) if portal else 1 if parent is None else 2 + len(self._above(parent))
-        if portal and (portal.namespace or portal.is_removed):
+        name, existing = department.name, self.portal.tenants.get(department.name)
+        depth = 1 + len(self._above(name)) if existing else 1 if parent is None else 2 + len(self._above(parent))
+        if existing and (existing.namespace or existing.is_removed):
             self.notes.add("Left out, as another tenant has their name; their teams move up", department.source)
             return parent
-        if depth >= self.portal.deepest:
+        if depth >= self.portal.max_depth:
             self.notes.add("Left out, as the tree would be too deep; their teams move up", department.source)
             return parent
-        if portal:
+        if existing:
             self.notes.add("Departments that are in the portal already, and are left as they are", name)
         else:
             self._add(department, parent, kind="department")

@@ -101,9 +101,8 @@ _complete, _completed, _succeeded = (partial(_read_conditions, name) for name in
 _KUBEFLOW = ("spec", "runPolicy")
 
 POD = JobKind("v1", "Pod", "pods", "", pod_sets.read_pod, partial(_read_phase, {"Succeeded": True, "Failed": False}))
-POD_GROUP = JobKind(
-    "v1", "List", "", "", pod_sets.read_pod_group, lambda status: None
-)  # the Pods of one file, as a gang
+# The Pods of one file, as a gang.
+POD_GROUP = JobKind("v1", "List", "", "", pod_sets.read_pod_group, lambda status: None)
 JOB = JobKind("batch/v1", "Job", "jobs", "", pod_sets.read_batch_job, _complete)
 JOBSET = JobKind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", "JobSet", pod_sets.read_jobset, _completed)
 PYTORCH_JOB = JobKind(
@@ -135,16 +134,8 @@ VOLCANO_JOB = JobKind(
 )
 
 OPERATOR_KINDS = (JOBSET, PYTORCH_JOB, TRAIN_JOB, MPI_JOB, RAY_JOB, LEADER_WORKER_SET, VOLCANO_JOB)
-KUBECTL_KINDS = (
-    JOB,
-    POD,
-    JOBSET,
-    PYTORCH_JOB,
-    TRAIN_JOB,
-    MPI_JOB,
-    RAY_JOB,
-    LEADER_WORKER_SET,
-)  # those that Kueue holds
+# The kinds that Kueue can hold, and that a team may therefore create with kubectl.
+KUBECTL_KINDS = (JOB, POD, JOBSET, PYTORCH_JOB, TRAIN_JOB, MPI_JOB, RAY_JOB, LEADER_WORKER_SET)
 JOB_KINDS = {(kind.api_version, kind.name): kind for kind in (JOB, POD, *OPERATOR_KINDS)}
 
 

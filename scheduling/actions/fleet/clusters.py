@@ -37,7 +37,7 @@ def build_import_proposal(cluster: Cluster, survey: Survey) -> Proposal:
         promised[parents[tenant_id], pools[pool_id].name] += entitlement.guaranteed
     known = PortalState(
         cluster=cluster.name,
-        deepest=MAX_TREE_DEPTH,
+        max_depth=MAX_TREE_DEPTH,
         topology_labels=cluster.topology_labels,
         pools={
             describe_node_set(pool.model, pool.selector): pool.name

@@ -99,9 +99,8 @@ def slice_limits(tenant: DesiredTenant, pools: Iterable[DesiredPool]) -> dict[st
         for device in pool.devices:
             may = device.startswith(SHARED) or not allowed or device in allowed
             most = may * gpus * (WHOLE // device_units(pool.model, device))
-            here[resource_for_device(device)] = max(
-                most, here.get(resource_for_device(device), 0)
-            )  # time slices share one name
+            resource = resource_for_device(device)  # all time slices share one
+            here[resource] = max(most, here.get(resource, 0))
         limits.update(here)
     return dict(limits)
 

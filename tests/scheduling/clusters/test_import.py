@@ -24,7 +24,7 @@ CONFIG = KubernetesConfig("owner")
 FLEET = NodeSets([*H100S, node("l0", "L4"), node("l1", "L4")], CONFIG)  # 48 and 16 GPUs
 FLAVORS = [flavor("h100", "H100"), flavor("l4", "L4"), flavor("any"), flavor("east", nodeLabels={"zone": "east"})]
 NAMESPACES = {"web": {}, "ml-a": {"group": "a"}, "ml-b": {"group": "b"}}
-EMPTY = PortalState("lab", deepest=5)
+EMPTY = PortalState("lab", max_depth=5)
 
 
 def from_kueue(*objects):

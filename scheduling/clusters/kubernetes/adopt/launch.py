@@ -173,10 +173,9 @@ class AdoptedLaunch:
 
         A job that has the label can no longer be edited by its author, so one that needs no grant gets none.
         """
-        needed, has_pods = (
-            {},
-            get_owners(workload)[0]["kind"] == LEADER_WORKER_SET.name,
-        )  # its pods exist already, too early for the label
+        needed = {}
+        # A LeaderWorkerSet's pods exist before its admission, so no label can reach them in time.
+        has_pods = get_owners(workload)[0]["kind"] == LEADER_WORKER_SET.name
         for found, role in self._pair_pod_sets(workload):
             refusal = self._probe(found, role, {})
             if refusal and not has_pods and (pool := get_label(role.template, GRANT)):
@@ -234,9 +233,8 @@ class AdoptedLaunch:
         """Labels each node that roles share, once the role's pods on its earlier nodes are bound."""
         attempt, owner = self.attempt, self.config.owner
         at_first = node_selectors.build_node_labels(attempt, owner, {})
-        if at_first != node_selectors.build_node_labels(
-            attempt, owner, {role.name: len(role.nodes) for role in attempt.roles}
-        ):
+        all_bound = {role.name: len(role.nodes) for role in attempt.roles}
+        if at_first != node_selectors.build_node_labels(attempt, owner, all_bound):
             pods = self.api.list(PODS, attempt.ref.namespace, labels=f"{ADOPTED}={owner},{RUN}={attempt.ref.key}")
             bound = Counter(get_label(pod, ROLE) for pod in pods if pod["spec"].get("nodeName"))
             by_now = node_selectors.build_node_labels(attempt, owner, bound)
@@ -261,9 +259,8 @@ class AdoptedLaunch:
         """Returns the labels, annotations, selector and tolerations that Kueue is to add to a role's pods."""
         labels = {**self.labels, JOB: str(self.attempt.job_id), ROLE: role.name}
         annotations = consumer_annotations(self.attempt.booking, self.config.owner) if role.gpus else {}
-        if not get_annotation(
-            pod_sets.get_pod_metadata(pod_set), SAFE_TO_EVICT
-        ):  # Kueue refuses to change the author's value
+        # Kueue refuses to change the author's value.
+        if not get_annotation(pod_sets.get_pod_metadata(pod_set), SAFE_TO_EVICT):
             annotations[SAFE_TO_EVICT] = "false"
         if self.attempt.checkpoint:
             annotations[VARIABLES] = checkpoints.variables_annotation(self.attempt, role)

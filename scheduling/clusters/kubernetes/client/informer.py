@@ -24,9 +24,8 @@ OLDEST_KEPT = re.compile(r"too old resource version: \d+ \((\d+)\)")
 MAX_REPLAY_WATCHES = 5  # of a second each
 UNUSED_S = 300  # after which the thread ends, as its cluster has been removed or given other settings
 
-EventHandler = Callable[
-    [Manifest, bool], None
-]  # called with each object and whether it was deleted, before the cache changes
+# Called with each object and whether it was deleted, before the cache changes.
+EventHandler = Callable[[Manifest, bool], None]
 
 
 class Informer:
@@ -79,8 +78,8 @@ class Informer:
         listed_at, now = self._listed_at, time.monotonic()
         if since and listed_at != self._replayed_to:
             try:
-                for change, obj in replay_events(self._api, self._kind, since, listed_at, labels):
-                    self._handler(obj, change == "DELETED")
+                for event, obj in replay_events(self._api, self._kind, since, listed_at, labels):
+                    self._handler(obj, event == "DELETED")
             except (ClusterUnavailable, Refused) as error:
                 self._failed_replays += 1
                 if self._failed_replays < MAX_FAILED_REPLAYS:
@@ -127,15 +126,15 @@ class Informer:
         """Lists if there is no version to continue from, then applies events until the watch ends."""
         if not self._version:
             self._list()
-        changes = self._api.watch(self._kind, self._version, labels=self._labels)
+        events = self._api.watch(self._kind, self._version, labels=self._labels)
         self._error = ""
         self._tried.set()
-        for change, obj in changes:
-            if change != "BOOKMARK":
-                self._handler(obj, change == "DELETED")
-            if change == "DELETED":
+        for event, obj in events:
+            if event != "BOOKMARK":
+                self._handler(obj, event == "DELETED")
+            if event == "DELETED":
                 self._objects.pop(obj["metadata"]["uid"], None)
-            elif change != "BOOKMARK":
+            elif event != "BOOKMARK":
                 self._objects[obj["metadata"]["uid"]] = strip_unused_fields(obj)
             self._version = obj["metadata"]["resourceVersion"]
             if self._closed.is_set():
@@ -162,12 +161,12 @@ def replay_events(api: Api, kind: Kind, since: str, until: str, labels: str = ""
         if version_key(since) >= version_key(until):
             return
         try:
-            for change, obj in api.watch(kind, since, labels=labels, seconds=1):
+            for event, obj in api.watch(kind, since, labels=labels, seconds=1):
                 since = obj["metadata"]["resourceVersion"]
                 if version_key(since) > version_key(until):
                     return
-                if change != "BOOKMARK":
-                    yield change, obj
+                if event != "BOOKMARK":
+                    yield event, obj
         except Expired as error:
             since = oldest[1] if (oldest := OLDEST_KEPT.search(str(error))) else since
         if since == began:

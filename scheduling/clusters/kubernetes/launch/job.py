@@ -134,8 +134,8 @@ class Launch(ABC):
         except Refused as refusal:
             if found := self.api.get(JOBS, self.name, self.namespace):  # which the informer has not shown yet
                 return found
-            passing = isinstance(refusal, Conflict) or is_transient(refusal)
-            raise (ClusterUnavailable if passing else LaunchRejected)(str(refusal)) from None
+            may_succeed = isinstance(refusal, Conflict) or is_transient(refusal)
+            raise (ClusterUnavailable if may_succeed else LaunchRejected)(str(refusal)) from None
         if is_indexed_job(made):  # the server dropped `managedBy`, so its Job controller would make pods as well
             self.api.delete_all(JOBS, self.namespace, labels=run_selector(self.owner, self.workload.ref.key))
             raise LaunchRejected("This cluster ignores a Job's managedBy. Fairway needs Kubernetes 1.32 or later.")

@@ -144,11 +144,9 @@ class ObservationBuilder:
 
         A bare Pod that Kueue gated counts among those, because it uses quota while it waits too.
         """
-        waited = [
-            pod for pod in self.adopted_pods if get_label(pod, MANAGED_POD_LABEL)
-        ]  # these existed before their job started
+        gated = [pod for pod in self.adopted_pods if get_label(pod, MANAGED_POD_LABEL)]
         used: defaultdict[str, Amounts] = defaultdict(Amounts)
-        for pod in {get_uid(pod): pod for pod in (*others, *waited)}.values():
+        for pod in {get_uid(pod): pod for pod in (*others, *gated)}.values():
             if pod["metadata"]["namespace"] in self.view.guarded_since and not has_ended(pod):
                 used[pod["metadata"]["namespace"]] += pod_requests(pod["spec"])
         rooms: defaultdict[str, dict[str, int]] = defaultdict(dict)

@@ -41,11 +41,11 @@ class _PodTimes(NamedTuple):
 class _ReadinessChange(NamedTuple):
     """One observed state of a node's Ready condition."""
 
-    place: tuple[int, str]  # its resource version, which orders changes even if their clocks differ
+    version: tuple[int, str]  # orders changes even if their clocks differ
     is_ready: bool
-    stamp: str
-    at: datetime
-    seen_at: datetime
+    stamp: str  # the condition's lastTransitionTime
+    at: datetime  # that time, rounded up
+    seen_at: datetime  # by this process's clock
 
     def is_same_as(self, other: "_ReadinessChange") -> bool:
         return (self.is_ready, self.stamp) == (other.is_ready, other.stamp)
@@ -92,11 +92,11 @@ class OccupancyTracker:
         if not (stamp := found.get("lastTransitionTime")):
             return
         stamp = max(stamp, node["metadata"].get("creationTimestamp", ""))  # it may be made again from an old copy
-        place, is_ready = version_key(node["metadata"]["resourceVersion"]), found["status"] == "True"
-        change = _ReadinessChange(place, is_ready, stamp, _round_up(stamp), datetime.now(UTC))
+        version, is_ready = version_key(node["metadata"]["resourceVersion"]), found["status"] == "True"
+        change = _ReadinessChange(version, is_ready, stamp, _round_up(stamp), datetime.now(UTC))
         with self._lock:
             changes = self._changes.setdefault(node["metadata"]["name"], [])
-            insort(changes, change, key=attrgetter("place"))
+            insort(changes, change, key=attrgetter("version"))
             changes[:] = _without_repeats(changes)[-MAX_CHANGES_PER_NODE:]
 
     def get_release_time(self, key: str) -> datetime:

@@ -60,15 +60,15 @@ class TenancySync:
 
         An error with a shared object is every tenant's.
         """
-        stuck = self._restore_pod_security()
+        unrestored = self._restore_pod_security()
         for _ in range(MAX_PASSES):
             writes_before = self.writes
-            errors = self._write_all(stuck)
+            errors = self._write_all(unrestored)
             unenforced = self._relax_pod_security()
             if shared := errors.pop("", None):
                 return {tenant: errors.get(tenant, shared) for tenant in self.tenants}
             errors = unenforced | errors
-            self._prune(keep_policies=bool(stuck))
+            self._prune(keep_policies=bool(unrestored))
             # Volcano lets a parent shrink only after its children, and a sibling grow only after another has shrunk.
             if not errors or self.writes == writes_before:
                 break
@@ -124,9 +124,9 @@ class TenancySync:
             if tenant and tenant in errors:
                 continue  # what follows would go into, or point at, the object that failed
             try:
-                is_early = pod_security.is_relaxed(manifest) and not pod_security.is_relaxed(
-                    self.managed.get_current(manifest)
-                )
+                # A namespace is first relaxed by `_relax_pod_security`, once the policy is in force there.
+                is_relaxed = pod_security.is_relaxed
+                is_early = is_relaxed(manifest) and not is_relaxed(self.managed.get_current(manifest))
                 self._write(pod_security.with_enforcement(manifest) if is_early else manifest)
             except Refused as refusal:
                 errors.setdefault(tenant, str(refusal))
