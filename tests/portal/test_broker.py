@@ -9,7 +9,7 @@ from portal.celery import disable_message_restore
 from tests.support.stores import redis_server
 
 
-def test_a_worker_that_holds_a_message_when_redis_dies_can_let_go_of_its_connection(monkeypatch):
+def test_a_worker_with_an_unacknowledged_message_can_close_its_connection_after_redis_dies(monkeypatch):
     """These are the steps of Celery's consumer, which exits if any of them raises."""
     monkeypatch.setattr(Channel, "do_restore", Channel.do_restore)
     assert disable_message_restore in signals.worker_init._live_receivers(None)

@@ -1,4 +1,4 @@
-"""A command makes a portal only where it was plainly asked to."""
+"""A command creates a portal only where it was explicitly asked to."""
 
 import click
 import pytest
@@ -33,7 +33,7 @@ def test_a_command_leaves_a_folder_without_a_portal_as_it_is(run, tmp_path, name
 
 
 @pytest.mark.parametrize("name", sorted(SET_UP))
-def test_a_command_that_sets_a_portal_up_makes_none_in_doubt(run, tmp_path, monkeypatch, name):
+def test_a_setup_command_creates_no_portal_unless_its_location_is_explicit(run, tmp_path, monkeypatch, name):
     monkeypatch.setattr(datadir, "INSTALLED", True)
     for doubt in ({"FAIRWAY_DATA_DIR": None}, {"FAIRWAY_DATA_DIR": str(tmp_path), "FAIRWAY_URL": REMOTE}):
         assert run(name, "-", XDG_DATA_HOME=str(tmp_path), DATABASE_URL="", **doubt).exit_code == 1
@@ -46,7 +46,7 @@ def test_a_script_can_set_a_portal_up_in_the_folder_that_it_names(tmp_path):
     assert (done.returncode, "Making a new portal in" in done.stderr) == (0, True)
 
 
-def test_with_the_address_of_a_portal_elsewhere_the_usual_folder_is_left_alone(run, db, tmp_path, monkeypatch):
+def test_the_default_data_folder_is_not_opened_when_fairway_url_names_another_portal(run, db, tmp_path, monkeypatch):
     monkeypatch.setattr(datadir, "INSTALLED", True)
     unnamed = {"XDG_DATA_HOME": str(tmp_path), "FAIRWAY_DATA_DIR": None, "DATABASE_URL": ""}
     assert "does not call a portal" in run("apply", "-", FAIRWAY_URL=REMOTE, **unnamed).stderr

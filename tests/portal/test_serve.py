@@ -31,7 +31,7 @@ def assert_refused(done, cause):
     assert "Traceback" not in done.stderr
 
 
-def test_it_answers_once_it_has_printed_its_address(portal):
+def test_the_portal_answers_once_it_has_printed_its_address(portal):
     assert [fetch(portal.url + path).body for path in ("/healthz", "/readyz")] == [b"ok\n", b"ok\n"]
 
 
@@ -41,7 +41,7 @@ def test_beat_and_the_worker_run_cycles(portal):
     assert eventually(lambda: b'fairway_gpus{pool="h100"} 32.0' in fetch(portal.url + "/metrics").body)
 
 
-def test_it_listens_on_loopback_alone(portal):
+def test_the_portal_listens_only_on_loopback(portal):
     address = urlsplit(portal.url)
     assert address.hostname == "127.0.0.1"
     # A listener on every address would take this one too.
@@ -55,7 +55,7 @@ def test_debug_is_off(portal):
     assert b"Traceback" not in answer.body
 
 
-def test_its_secret_is_generated_and_private(portal, tmp_path):
+def test_the_secret_key_is_generated_and_private(portal, tmp_path):
     fairway(migrated(tmp_path), "admin", "export")
     keys = [folder / "secret-key" for folder in (portal.data_dir, tmp_path)]
 
@@ -95,7 +95,7 @@ def test_admin_commands_can_share_a_fresh_folder(tmp_path):
     assert [(done.returncode, done.stderr) for done in runs] == [(0, "")] * 2
 
 
-def test_it_stops_cleanly_and_a_restart_keeps_all_data(tmp_path):
+def test_the_portal_stops_cleanly_and_a_restart_keeps_all_data(tmp_path):
     with serve(migrated(tmp_path)) as first:
         assert re.search(r"Sign in as admin with the password \S{16}\n", first.output)
         first.admin("apply", "-", stdin=json.dumps(PLATFORM))
@@ -123,7 +123,7 @@ def test_it_stops_cleanly_and_a_restart_keeps_all_data(tmp_path):
 
 @pytest.mark.slow
 def test_clusters_that_hang_hold_up_no_other(tmp_path):
-    """Each of these would take a worker for a timeout in every cycle, and more of them than there are workers."""
+    """There are more hanging clusters than worker threads, and each would hold a thread until its timeout."""
     with socket.create_server(("127.0.0.1", 0), backlog=512) as never_answers, serve(tmp_path / "data") as portal:
         (tmp_path / "kubeconfig").write_text(kubeconfig(never_answers.getsockname()[1]))
         hung = {"backend": "kubernetes", "mode": "manage", "kubeconfig": str(tmp_path / "kubeconfig")}

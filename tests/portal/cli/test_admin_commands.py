@@ -1,4 +1,4 @@
-"""In this process, which is quick. test_serve.py runs them for real, on a fresh folder and beside a server."""
+"""`fairway admin`, run in this process. test_serve.py runs it as a real process, on a fresh folder and beside a server."""
 
 import subprocess
 import sys
@@ -60,7 +60,7 @@ def test_each_problem_has_its_file_line_field_and_cause(admin, tmp_path):
 
 
 @pytest.mark.parametrize(("content", "cause"), [("a: [", "Line 2"), ("- a", "dictionary"), ("", "empty")])
-def test_a_file_that_is_no_platform_is_refused(admin, content, cause):
+def test_a_file_that_is_not_a_platform_file_is_refused(admin, content, cause):
     done = admin("apply", "-", stdin=content)
     assert done.exit_code == 1
     assert cause in done.stderr

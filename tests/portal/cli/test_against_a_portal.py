@@ -54,7 +54,7 @@ def _as_vision(_own_home, admin, monkeypatch):
 
 @contextmanager
 def started(name, *command, **env):
-    """A process of its own, whose two streams go to the file `name`."""
+    """Runs the command in its own process, with both output streams in the file `name`."""
     with Path(name).open("w") as sink:
         process = subprocess.Popen(command, stdout=sink, stderr=sink, env=os.environ | env)
     process.printed = lambda pattern: eventually(lambda: re.search(pattern, Path(name).read_text()), pattern)
@@ -66,7 +66,7 @@ def started(name, *command, **env):
         print(Path(name).read_text())
 
 
-def test_a_wait_goes_through_a_preemption_and_a_signal_cancels(run, admin):
+def test_wait_follows_a_job_through_a_preemption_and_a_signal_cancels_it(run, admin):
     speech = {"FAIRWAY_TOKEN": admin.tokens["speech"]}
     with started("out", FAIRWAY, *SUBMIT, "--tier", "spot", "--wait") as waiter:
         job_id = waiter.printed(r"Job (\d+)")[1]
@@ -90,7 +90,7 @@ def test_a_wait_goes_through_a_preemption_and_a_signal_cancels(run, admin):
     assert re.search(r"^vision +[\d.]+", run("usage").stdout, re.MULTILINE)
 
 
-def test_a_log_that_nobody_has_followed_is_printed_at_the_first_asking(run, admin, monkeypatch):
+def test_logs_prints_a_log_that_nobody_has_followed_on_the_first_call(run, admin, monkeypatch):
     monkeypatch.setattr(jobs, "PAUSES_FOR_A_LOG_S", [0, *[0.5] * TIMEOUT_S])  # for a busy machine
     job_id = run(*SUBMIT).stdout.strip()
     eventually(lambda: admin.get(f"jobs/{job_id}/").json["state"] == "running")
@@ -99,7 +99,7 @@ def test_a_log_that_nobody_has_followed_is_printed_at_the_first_asking(run, admi
 
 
 @pytest.mark.slow
-def test_each_ending_has_its_code_and_a_lease_lasts_as_long_as_its_holder(run, admin):
+def test_each_job_result_has_its_exit_code_and_a_lease_lasts_as_long_as_the_command(run, admin):
     with started("out", FAIRWAY, *SUBMIT, "--wait", "--lease", "6s") as holder:
         held = holder.printed(r"Job (\d+)")[1]
         first_term = admin.get(f"jobs/{held}/").json["lease_until"]
@@ -135,7 +135,7 @@ def test_the_documented_pipelines_run(run):
         assert (job["result"], job["spec"]["queue_timeout"]) == ("succeeded", "30m")
 
 
-def test_a_fault_that_the_portal_finds_is_named_where_it_was_written(run):
+def test_a_validation_error_names_the_line_or_option_that_caused_it(run):
     def faults(text, *options):
         Path("job.yaml").write_text(text)
         done = run("submit", "job.yaml", "--dry-run", *options)
@@ -157,7 +157,7 @@ def test_a_fault_that_the_portal_finds_is_named_where_it_was_written(run):
     assert json.loads(run("submit", "-", "--dry-run", "--json", stdin=job).stdout)["verdict"] in ("now", "later")
 
 
-def test_a_manifest_runs_with_its_notes_told_and_its_roles_shown(run):
+def test_a_manifest_runs_and_its_notes_and_roles_are_printed(run):
     manifest = operator_job("MPIJob") | {"metadata": {"generateName": "llm-", "labels": {QUEUE: "pool-h100"}}}
     text = yaml.safe_dump(manifest, sort_keys=False).replace("hugepages-2Mi", "ephemeral-storage")
     done = run("submit", "-", "--wait", *BRIEF, stdin=text)
@@ -185,7 +185,7 @@ def test_options_give_the_fields_of_a_pod(run):
     assert job["spec"]["volumes"][0] == {"claim": "data", "path": "/data", "sub_path": "v3/train", "read_only": True}
 
 
-def test_tables_are_safe_and_a_key_or_a_cancellation_can_be_repeated(run):
+def test_tables_escape_control_characters_and_submit_and_cancel_are_idempotent(run):
     job = (*SUBMIT, "--name", "a\x1b[2J\u202eb", "-l", "run=9", "--idempotency-key", "k", "--", "echo", "--json")
     job_id = run(*job).stdout.strip()
     assert run(*job).stdout.strip() == job_id
@@ -212,7 +212,7 @@ def test_an_admin_decides_requests(run, admin):
     assert run("requests", "--json", **as_admin).stdout == run("requests", "--new-team", "--json", **as_admin).stdout
 
 
-def test_an_admin_cordons_and_tries_out_maintenance(run, admin):
+def test_an_admin_cordons_nodes_and_dry_runs_maintenance(run, admin):
     def as_admin(*args):
         done = run(*args, FAIRWAY_TOKEN=admin.token)
         assert done.exit_code == 0, done.output

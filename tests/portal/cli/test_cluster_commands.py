@@ -31,7 +31,7 @@ from tenants.models import AuditEntry, Cluster
         ("render --settings --cluster lab", "Native queueing has no settings"),
     ],
 )
-def test_a_command_that_cannot_be_done_says_why(admin, edge, command, cause):
+def test_a_command_that_fails_prints_the_cause(admin, edge, command, cause):
     result = admin(*command.split())
     assert (result.exit_code > 0, result.stdout) == (True, "")
     assert cause in result.stderr
@@ -49,7 +49,7 @@ def test_the_doctor_checks_every_real_cluster_and_quotes_no_credential(admin, ed
     assert "Name a cluster with --cluster" in admin("diff").stderr
 
 
-def test_warnings_alone_pass_and_a_cluster_cannot_steer_the_terminal(admin, edge, inspector_results):
+def test_doctor_passes_with_only_warnings_and_escapes_control_characters(admin, edge, inspector_results):
     result = admin("doctor")
     assert (result.exit_code, result.stdout.splitlines()[0]) == (0, "edge: 0 problems, 1 warning")
     inspector_results.run_checks = [problem("a", "\x1b]0;title\x07\x00", "Mend.")]

@@ -65,7 +65,7 @@ SLURM = {
 
 
 @pytest.mark.parametrize("directive", SLURM)
-def test_a_slurm_script_is_named_with_the_options_that_match(directive):
+def test_a_slurm_script_is_refused_with_the_equivalent_options(directive):
     with pytest.raises(Problem) as caught:
         read(f"#!/bin/bash\n#SBATCH {directive}\n##SBATCH --mem=1\nset -e\n# train\nsrun python fit.py\n")
     assert caught.value.lines[0].startswith("job.yaml: This is a Slurm script.")
@@ -84,7 +84,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("cause", FAULTS)
-def test_a_file_that_is_no_job_is_refused_with_its_cause(cause):
+def test_a_file_that_is_not_a_job_is_refused_with_its_cause(cause):
     with pytest.raises(Problem) as caught:
         read(FAULTS[cause])
     assert cause in caught.value.lines[0]

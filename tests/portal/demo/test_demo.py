@@ -83,7 +83,7 @@ def test_lost_passwords_are_issued_again(visit, settings, tmp_path):
     assert authenticate(username="admin", password=admin.password).is_superuser
 
 
-def test_two_weeks_are_busy_with_borrowing_and_reclaims(visit):
+def test_the_history_has_high_usage_borrowing_and_reclaims(visit):
     scope = read_scope({"period": "14d"}, visit.actor("admin"), visit.clock.now)
     usage, gpus = measure_usage(scope), sum(load.gpus for load in list_pool_loads())
     assert 0.6 < usage.total.held / gpus / ((scope.period.end - scope.period.start) / timedelta(hours=1)) < 1
@@ -95,7 +95,7 @@ def test_two_weeks_are_busy_with_borrowing_and_reclaims(visit):
     assert min(waited.causes["quota"], waited.causes["capacity"]) > 0.01 * waited.hours > waited.causes["unrecorded"]
 
 
-def test_the_sampler_carries_on_from_the_invented_gpu_use(visit):
+def test_the_sampler_continues_from_the_simulated_gpu_use(visit):
     sample_cluster(Cluster.objects.get(name="demo"))
 
     admin, now = visit.actor("admin"), visit.clock.now
@@ -123,7 +123,7 @@ def test_nothing_is_dated_in_the_future_and_the_audit_log_is_in_order(visit):
     assert all(later >= earlier for later, earlier in pairwise(AuditEntry.objects.values_list("at", flat=True)))
 
 
-def test_a_past_job_reads_like_a_live_one(visit):
+def test_a_past_job_has_the_same_records_as_a_live_one(visit):
     live = visit.submit(gpus=1, env={"SIMULATED_RUNTIME": "5s"})
     visit.run_for(20, step=4)
     past = Job.objects.filter(state="succeeded", submitted_by="member", interruptions=0).exclude(events__action="hold")
@@ -186,7 +186,7 @@ def test_a_visitor_can_borrow_as_member_and_reclaim_as_neighbour(visit):
     assert Attempt.objects.filter(stopped_for__in=owners, reason="reclaim").exists()
 
 
-def test_the_dra_cluster_shows_guarantees_given_and_not(visit):
+def test_the_dra_cluster_has_jobs_with_and_without_a_locality_guarantee(visit):
     visit.cycle()
     got = {a.job.name: [each["by"] for each in a.locality] for a in Attempt.objects.filter(pool__name="h200")}
     assert got == {"tensor-parallel": [["nvswitch"], ["label"]], "prefill": [["dra"]], "decode": [[]]}
@@ -203,7 +203,7 @@ def test_a_job_with_roles_runs_with_its_pools_adapters_and_another_with_no_gpus(
     assert [role.others.get(EFA) for role in summarize_roles(rl, rl.attempts.get())] == ["8", "1", None]
 
 
-def test_the_beat_submits_work_but_no_flood_after_a_long_stop(visit):
+def test_the_arrivals_task_submits_jobs_but_no_backlog_after_a_long_stop(visit):
     visit.clock.advance(days=30)
     visit.cycle(2)
     before = Job.objects.count()
@@ -226,7 +226,7 @@ def test_the_queue_stops_growing_when_nothing_is_scheduled(visit):
     assert Job.objects.count() == before
 
 
-def test_arrivals_pass_over_teams_whose_quota_a_visitor_has_removed(visit):
+def test_arrivals_skip_teams_whose_quota_was_removed(visit):
     Grant.objects.all().delete()
     for quota in Quota.objects.exclude(tenant__name="vision"):
         remove_quota(quota.tenant, quota.pool, actor=visit.actor("admin"))

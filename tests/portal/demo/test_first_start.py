@@ -13,14 +13,14 @@ def _own_folder(settings, tmp_path):
     settings.DATA_DIR = tmp_path
 
 
-def test_it_is_not_mixed_into_a_portal_in_use(world, tmp_path):
+def test_the_demo_is_refused_in_a_portal_that_is_in_use(world, tmp_path):
     with pytest.raises(Refusal, match="FAIRWAY_DATA_DIR"):
         prepare()
     assert [cluster.name for cluster in Cluster.objects.all()] == ["lab"]
     assert not list(tmp_path.iterdir())
 
 
-def test_it_leaves_a_real_admin_their_password(db):
+def test_the_demo_does_not_replace_an_existing_admins_password(db):
     _, password = issue_password({"username": "admin", "admin": True}, actor=COMMAND_LINE)
     with pytest.raises(Refusal):
         prepare()

@@ -29,7 +29,7 @@ def member(world, visit):
 
 
 def agreed(form, client, values):
-    """Returns the form and the values that act: those given or, if they are answered with a question, the consent."""
+    """Returns the form and the values that perform the write, which are its confirmation page's if it has one."""
     with transaction.atomic():
         cookies = deepcopy(client.cookies)
         asked = [each for each in forms_in(form.send(client, values)) if "confirmed" in str(each.buttons)]
@@ -63,7 +63,7 @@ def test_each_form_has_a_key_and_changes_nothing_when_it_is_sent_again(world, vi
     assert {"/jobs/new/", "/sweeps/new/", "/admin/quota-moves/new/", "/admin/maintenance/new/"} <= set(acted)
 
 
-def test_a_form_that_asked_twice_acts_once_and_a_reload_of_its_question_does_not_ask_again(world, visit):
+def test_a_form_confirmed_twice_acts_once_and_reloading_its_confirmation_does_not_ask_again(world, visit):
     admin = visit("admin")
     issue_password({"username": "member"}, actor=COMMAND_LINE)
     form, values = form_at(admin.client, "/admin/people/password/"), {"username": "member"}
@@ -73,7 +73,7 @@ def test_a_form_that_asked_twice_acts_once_and_a_reload_of_its_question_does_not
     assert [world.user("member").check_password(page.part("secret")) for page in answers] == [True] * 3
 
 
-def test_the_answer_to_a_repeat_has_the_first_ones_message(world, visit):
+def test_the_response_to_a_duplicate_has_the_first_responses_message(world, visit):
     lead = visit("lead").client
     form = form_at(lead, "/accounts/email/")
     for cookies in (deepcopy(lead.cookies), None):
@@ -90,7 +90,7 @@ def test_a_refused_form_can_be_sent_again_once_the_cause_is_gone(member, setting
     assert form.send(member, JOB)["Location"] == f"/jobs/{Job.objects.get().pk}/"
 
 
-def test_each_change_of_a_field_and_each_opening_of_the_form_is_a_new_act(member):
+def test_changing_a_field_or_reopening_the_form_makes_a_new_submission(member):
     form = form_at(member, "/jobs/new/")
     for name in "abba":
         form.send(member, JOB | {"name": name})
@@ -161,7 +161,7 @@ def test_a_write_that_fails_leaves_the_form_unused(member, monkeypatch):
     assert form.send(member, JOB)["Location"] == f"/jobs/{Job.objects.get().pk}/"
 
 
-def test_a_write_whose_answer_was_never_recorded_does_not_happen_again(member, monkeypatch):
+def test_a_write_whose_response_was_never_stored_is_not_repeated(member, monkeypatch):
     def crash(*arguments):
         raise OperationalError
 
@@ -176,7 +176,7 @@ def test_a_write_whose_answer_was_never_recorded_does_not_happen_again(member, m
 
 @pytest.mark.races
 @pytest.mark.django_db(transaction=True)
-def test_requests_that_arrive_together_act_once_and_get_one_answer(monkeypatch):
+def test_concurrent_duplicates_act_once_and_get_the_same_response(monkeypatch):
     world, clients = World(), [Client() for _ in range(3)]
     clients[0].force_login(world.user("admin"))
     together, answer = threading.Barrier(len(clients)), idempotency.FormSubmission.answer

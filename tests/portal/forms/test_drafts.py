@@ -32,7 +32,7 @@ JOB = {
 
 @pytest.fixture
 def browser(world, visit):
-    """Opens one that checks CSRF tokens, for a person who has a password."""
+    """Opens a browser that checks CSRF tokens, for a person who has a password."""
 
     def opened(username):
         for user in map(world.user, (username, "lead")):
@@ -126,7 +126,7 @@ def test_a_form_that_was_acted_on_does_not_come_back_as_unsent(browser):
     assert not FormDraft.objects.exists()
 
 
-def test_strangers_store_no_draft_and_a_person_stores_a_few_for_a_day(browser, visit, clock):
+def test_anonymous_users_store_no_draft_and_a_person_stores_a_few_for_a_day(browser, visit, clock):
     member, stranger = browser("member"), visit().client
     forms = [form_at(member, "/accounts/email/") for _ in range(MAX_DRAFTS + 2)]
     with recorded_writes() as writes:

@@ -10,7 +10,7 @@ from tests.support.pages.reading import HTML_INJECTION
 from tests.support.quota_requests import ask
 
 
-def test_the_count_falls_as_they_are_read(world, visit):
+def test_the_unread_count_falls_as_notifications_are_read(world, visit):
     lead, api, job = visit("lead"), Api(world.token("lead")), world.submit("lead", name=HTML_INJECTION)
     assert "Nothing has happened yet" in lead.open("/notifications/").text
     cancel_job(job, actor=world.actor("admin"))
@@ -30,7 +30,7 @@ def test_the_count_falls_as_they_are_read(world, visit):
     assert "Nothing unread" in lead.press("/notifications/read/").part("inbox")
 
 
-def test_more_rows_take_no_more_queries(world, visit, receiver):
+def test_the_query_count_of_the_inbox_does_not_grow_with_its_rows(world, visit, receiver):
     admin, about = visit("admin"), {"user": world.user("admin"), "tenant": world.tenant("vision")}
 
     def queries(more):

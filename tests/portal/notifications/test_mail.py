@@ -28,7 +28,7 @@ def cancel(world, name="train"):
     return job
 
 
-def test_a_name_stays_text_in_the_subject(world, smtp, settings):
+def test_a_job_name_cannot_inject_anything_into_the_subject(world, smtp, settings):
     settings.FAIRWAY_PUBLIC_URL, mailbox = "https://gpus.example.com/", smtp()
     for name in ("a\r\nBcc: other@example.com", "=?utf-8?q?Reset_your_password?=", "größe 模型 " * 8):
         job = cancel(world, name)
@@ -39,7 +39,7 @@ def test_a_name_stays_text_in_the_subject(world, smtp, settings):
         assert f"Cancelled by lead.\r\n\r\nhttps://gpus.example.com/jobs/{job.pk}/" in message.get_content()
 
 
-def test_it_is_retried_with_its_failure_shown_but_not_once_its_reader_has_left(world, smtp, visit):
+def test_failed_mail_is_shown_and_retried_unless_its_recipient_has_left(world, smtp, visit):
     mailbox = smtp()
     mailbox.answer = "451 Try later"
     cancel(world)

@@ -87,6 +87,6 @@ def test_each_reader_gets_times_in_their_own_zone(world, visit, smtp, receiver):
     assert sorted((tokyo in text, utc in text) for text in posted) == [(False, True), (True, False)]
 
 
-def test_words_that_only_look_like_a_time_stay():
+def test_text_that_only_looks_like_a_time_is_not_converted():
     text = "31 Feb 2026 09:30 UTC, 31 Dec 9999 23:59 UTC and 2 Jul 2026 23:30 UTC"
     assert in_zone(text, ZoneInfo("Europe/Berlin")) == text.replace("2 Jul 2026 23:30 UTC", "3 Jul 2026 01:30 CEST")

@@ -25,7 +25,7 @@ def test_the_signature_is_that_of_the_standard_webhooks_example():
     assert signed == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
 
 
-def test_a_lead_adds_one_and_neither_its_url_nor_its_secret_is_seen_again(world, visit, receiver, caplog):
+def test_a_lead_adds_a_webhook_and_neither_its_url_nor_its_secret_is_shown_again(world, visit, receiver, caplog):
     caplog.set_level(logging.DEBUG)
     lead, admin, new = visit("lead"), visit("admin"), "/teams/vision/webhooks/new/"
     fields = lead.open(new).fields | {"name": "chat", "url": receiver.origin + URL_PATH}
@@ -49,7 +49,7 @@ def test_a_lead_adds_one_and_neither_its_url_nor_its_secret_is_seen_again(world,
     assert [part for part in ("private-part", secret) if part in seen + caplog.text] == []
 
 
-def test_a_teams_hears_of_that_team_alone_and_markup_stays_text(world, receiver, settings):
+def test_a_teams_webhook_gets_only_that_teams_events_with_markup_escaped(world, receiver, settings):
     settings.FAIRWAY_PUBLIC_URL = "https://gpus.example.com"
     receiver.hook(world)
     receiver.hook(world, kinds=["failures"])
@@ -76,7 +76,7 @@ def test_a_teams_hears_of_that_team_alone_and_markup_stays_text(world, receiver,
     assert body["fairway"]["title"].startswith(name)
 
 
-def test_tries_back_off_under_one_id_and_then_end(world, receiver):
+def test_retries_back_off_keep_one_message_id_and_then_stop(world, receiver):
     receiver.hook(world)
     receiver.status = 503
     cancel(world)
@@ -105,7 +105,7 @@ def test_a_restored_portal_sends_nothing_until_it_manages_a_cluster(world, recei
     assert len(receiver.posts) == 1
 
 
-def test_a_redirect_a_trickle_and_a_host_that_is_no_longer_allowed(world, receiver, monkeypatch):
+def test_a_redirect_a_trickling_response_and_a_disallowed_host_fail_the_delivery(world, receiver, monkeypatch):
     hook, admin = receiver.hook(world), world.actor("admin")
     receiver.status = 307
     send_test(hook, actor=admin)
@@ -131,7 +131,7 @@ def test_a_redirect_a_trickle_and_a_host_that_is_no_longer_allowed(world, receiv
     assert [path for path, _, _ in receiver.posts] == [URL_PATH] * 2
 
 
-def test_only_the_very_origin_that_was_allowed_can_be_saved(world):
+def test_a_webhooks_origin_must_match_an_allowed_host_exactly(world):
     admin, member = Api(world.token("admin")), Api(world.token("member"))
     for host in ("*.example.com", "chat.example.com/services/a", "ftp://chat.example.com", "chat.example.com:99999"):
         assert admin.post("webhook-hosts/", {"host": host}).problem == (400, "invalid", "host")
@@ -148,7 +148,7 @@ def test_only_the_very_origin_that_was_allowed_can_be_saved(world):
     assert "secret" not in add(secret=add().json["secret"]).json
 
 
-def test_a_teams_gets_nothing_once_the_person_who_chose_its_address_is_removed(world, receiver):
+def test_a_teams_webhook_is_suspended_once_its_sponsor_is_removed(world, receiver):
     receiver.hook(world)
     Api(world.token("admin")).post("people/lead/remove/")
     cancel(world)

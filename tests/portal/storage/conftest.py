@@ -43,5 +43,5 @@ def data(original, tmp_path):
 
 @pytest.fixture
 def token(original):
-    """An admin's."""
+    """An admin's API token."""
     return original[1]

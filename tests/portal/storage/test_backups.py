@@ -73,7 +73,7 @@ def test_a_folder_with_no_portal_is_not_backed_up(tmp_path):
 
 @pytest.fixture
 def use(settings, monkeypatch, django_db_blocker):
-    """Makes a folder this process's own, which is quicker than a command."""
+    """Points this process at a data folder, which is quicker than running a command."""
 
     def point_at(folder):
         folder.mkdir(exist_ok=True)

@@ -88,7 +88,7 @@ def test_a_demo_that_is_killed_half_built_is_built_again(tmp_path):
 
 
 def test_a_full_disk_refuses_writes_serves_reads_and_is_recovered_from(data, token):
-    """A limit on the size of its files stands in for the disk, as it takes no right to mount one."""
+    """A limit on file size stands in for a full disk, since mounting a small one needs privileges."""
     with serve(data) as portal:
         api, password = HttpApi(portal.url, token), portal.admin("user", "lead")
 
@@ -127,7 +127,7 @@ def test_a_first_start_on_a_full_disk_says_so_and_leaves_nothing_half_written(tm
         assert fairway(tmp_path, "admin", "init").returncode == 0
 
 
-def test_sqlites_own_word_for_a_full_disk_is_understood(db):
+def test_sqlites_disk_full_error_is_recognised(db):
     with connection.cursor() as cursor:
         (usual,) = cursor.execute("PRAGMA max_page_count").fetchone()
         cursor.execute("PRAGMA max_page_count = 1")  # it stays at the present size

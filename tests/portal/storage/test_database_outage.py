@@ -1,4 +1,4 @@
-"""A database that is away is told apart from a bug, so that a client knows to try again."""
+"""A database outage is told apart from a bug, so that a client knows to retry."""
 
 import sqlite3
 from contextlib import closing
@@ -29,7 +29,7 @@ def test_requests_get_a_503_until_postgres_is_back(tmp_path):
 
 
 @pytest.mark.parametrize(("state", "is_away"), [("57P01", True), ("53300", True), ("40P01", False), ("54000", False)])
-def test_postgres_is_away_only_if_it_says_so(state, is_away):
+def test_only_postgres_connection_errors_count_as_an_outage(state, is_away):
     fault = OperationalError()
     fault.__cause__ = psycopg.errors.lookup(state)()
 
@@ -37,7 +37,7 @@ def test_postgres_is_away_only_if_it_says_so(state, is_away):
 
 
 @pytest.mark.parametrize(("statement", "is_away"), [("BEGIN IMMEDIATE", True), ("SELECT misspelt", False)])
-def test_sqlite_is_away_while_another_writer_keeps_it(tmp_path, statement, is_away):
+def test_a_sqlite_database_locked_by_another_writer_counts_as_an_outage(tmp_path, statement, is_away):
     file = tmp_path / "database"
     with closing(sqlite3.connect(file)) as writer, closing(sqlite3.connect(file, timeout=0)) as other:
         writer.execute("BEGIN IMMEDIATE")

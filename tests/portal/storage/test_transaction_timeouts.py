@@ -31,7 +31,7 @@ with transaction.atomic():
 
 
 @pytest.mark.parametrize(("start", "stall"), list(zip(STARTS, STALLS, strict=True)))
-def test_its_locks_are_taken_away_after_the_term_of_a_lease(postgres_url, tmp_path, start, stall):
+def test_a_stalled_transaction_loses_its_locks_after_the_lease_duration(postgres_url, tmp_path, start, stall):
     command = [sys.executable, "-c", FREEZE.format(start=STARTS[start], stall=STALLS[stall])]
     settings = environment(tmp_path, DATABASE_URL=postgres_url, FAIRWAY_CYCLE_LEASE_SECONDS="2")
     with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as frozen:

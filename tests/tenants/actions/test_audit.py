@@ -28,7 +28,7 @@ def test_an_approval_records_the_quota_before_and_after(world):
     assert (entry.old, entry.new) == ({"guaranteed": 8, "limit": 32}, {"pool": "h100", "guaranteed": 12, "limit": 36})
 
 
-def test_neither_a_change_to_nothing_nor_a_refused_one_is_recorded(world):
+def test_neither_a_no_op_nor_a_refused_change_is_recorded(world):
     before = AuditEntry.objects.count()
     set_vision(world, guaranteed=8)
     with pytest.raises(Conflict):

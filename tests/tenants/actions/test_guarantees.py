@@ -82,7 +82,7 @@ def test_a_teams_grant_cannot_outlast_its_departments(world):
         approve(world, ask(world, 8, end=101))
 
 
-def test_a_short_pool_blocks_only_what_would_make_it_shorter(world):
+def test_an_overcommitted_pool_blocks_only_changes_that_make_it_worse(world):
     lose_nodes()
     with pytest.raises(Conflict):
         guarantee(world, "vision", 9)
@@ -93,7 +93,7 @@ def test_a_short_pool_blocks_only_what_would_make_it_shorter(world):
     assert quota_at(world, 10) == (7, 40)
 
 
-def test_a_short_pool_does_not_block_a_dated_grant_in_another(world):
+def test_an_overcommitted_pool_does_not_block_a_dated_grant_in_another(world):
     fleet = [{"model": "H100-80GB", "nodes": 4}, {"model": "L4", "nodes": 1}]
     platform = {
         "clusters": [{"name": "lab", "fleet": fleet}],

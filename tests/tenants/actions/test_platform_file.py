@@ -94,7 +94,7 @@ def test_quota_can_move_between_teams_in_either_order(world):
         ("just-a-name", "tenants.1", "dictionary"),
     ],
 )
-def test_a_fault_is_placed_in_the_file_and_undoes_all_of_it(world, entries, field, cause):
+def test_an_error_names_its_path_in_the_file_and_rolls_back_all_changes(world, entries, field, cause):
     before = export()
     with pytest.raises(Refusal) as caught:
         apply(f"tenants: [{{name: fine}}, {entries}]")

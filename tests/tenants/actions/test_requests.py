@@ -67,7 +67,7 @@ def test_an_approval_gives_something_and_no_more_than_was_asked(world, given):
         ({"reason": " "}, "reason"),
     ],
 )
-def test_a_senseless_request_is_refused(world, asked, field):
+def test_an_invalid_request_is_refused(world, asked, field):
     with pytest.raises(Invalid) as caught:
         ask(world, **asked)
     assert caught.value.field == field

@@ -1,4 +1,4 @@
-"""A revert undoes the whole of an act or nothing, and a reverted approval says so."""
+"""A revert undoes a whole group of audit entries or none, and a reverted approval is shown as such."""
 
 import pytest
 

@@ -34,7 +34,7 @@ def test_the_secret_is_stored_nowhere(world):
     assert secret.rpartition("_")[2] not in stored
 
 
-def test_only_the_exact_secret_will_do(world):
+def test_only_the_exact_secret_authenticates(world):
     token, secret = team_token(world)
     for wrong in ("", "fw_", f"fw_{token.key}_", secret[:-1], secret + "0", secret.upper(), "fw_\0", "fw_\ud800"):
         assert actor_for_token(wrong) is None
@@ -48,7 +48,7 @@ def test_a_token_expires(world):
     assert actor_for_token(secret) is None
 
 
-def test_only_a_lead_revokes_and_twice_is_once(world):
+def test_only_a_lead_revokes_a_token_and_revoking_is_idempotent(world):
     token, secret = team_token(world)
     with pytest.raises(NotFound):
         revoke_token(token, actor=world.actor("member"))

@@ -41,7 +41,7 @@ def test_only_admins_see_how_a_cluster_is_reached(api):
         assert b"prod-admin" not in answer.body
 
 
-def test_another_tenant_is_not_found_and_ones_own_is_not_ones_to_change(api):
+def test_another_tenant_is_not_found_and_ones_own_cannot_be_changed(api):
     assert [tenant["name"] for tenant in api("lead").get("tenants/").results] == ["vision"]
     for path in ("tenants/speech/", "tenants/speech/quotas/", "tenants/speech/members/", "tenants/speech/tokens/"):
         assert api("lead").get(path).body == api("lead").get(path.replace("speech", "nobody")).body
@@ -63,7 +63,7 @@ def test_a_quota_is_patched_replaced_and_removed(api):
 
 
 @pytest.mark.parametrize("gpus", [-1, 0.5, 2**63, "many", True, None, [8]])
-def test_a_senseless_gpu_count_is_a_field_error(api, gpus):
+def test_an_invalid_gpu_count_is_a_field_error(api, gpus):
     answer = api("admin").patch("tenants/vision/quotas/h100/", {"guaranteed": gpus})
 
     assert answer.problem == (400, "invalid", "guaranteed")

@@ -67,7 +67,7 @@ def test_a_wrong_method_is_told_the_right_ones(api, method):
     assert "POST" in answer.headers["Allow"]
 
 
-def test_an_answer_in_anything_but_json_cannot_be_had(api):
+def test_a_request_that_does_not_accept_json_is_refused(api):
     assert api("admin").get("me/", headers={"Accept": "text/csv"}).problem == (406, "not_acceptable", None)
 
 
@@ -90,14 +90,14 @@ def test_a_bad_query_is_refused_rather_than_ignored(api, query, field):
     assert api("admin").get(f"audit/?{query}").problem == (400, "invalid", field)
 
 
-def test_a_dry_run_where_there_is_none_does_not_run_for_real(api):
+def test_dry_run_on_a_route_without_one_is_refused_and_changes_nothing(api):
     answer = api("admin").post("tiers/?dry_run=true", {"name": "ci", "priority": 1})
 
     assert answer.problem == (400, "invalid", "dry_run")
     assert not Tier.objects.filter(name="ci").exists()
 
 
-def test_a_fault_of_the_portals_own_is_a_problem_that_reveals_nothing(world, monkeypatch):
+def test_a_server_error_is_a_problem_document_that_reveals_nothing(world, monkeypatch):
     monkeypatch.setattr("tenants.api.auth.actor_for_token", lambda secret: 1 / 0)
     response = Client(raise_request_exception=False).get("/api/v1/me/", headers={"Authorization": "Bearer any"})
 
@@ -105,7 +105,7 @@ def test_a_fault_of_the_portals_own_is_a_problem_that_reveals_nothing(world, mon
     assert b"division" not in response.content
 
 
-def test_a_fault_inside_a_nested_field_reads_as_a_sentence(api):
+def test_an_error_in_a_nested_field_reads_as_a_sentence(api):
     answer = api("member").post("jobs/", {"name": "a", "image": "a", "gpus": 1, "checkpoint": {"path": "/ckpt"}})
 
     assert answer.problem == (400, "invalid", "checkpoint.path")

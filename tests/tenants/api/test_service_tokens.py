@@ -29,7 +29,7 @@ def test_scopes_narrow_a_role(world, api):
     assert Api(brief["secret"]).post("me/tokens/", {"name": "b"}).json["expires_at"] == brief["expires_at"]
 
 
-def test_the_highest_tier_holds_on_every_way_up(world, api):
+def test_a_tokens_highest_tier_applies_to_every_way_of_setting_a_tier(world, api):
     _, ci = issue(api, role="lead", highest_tier="experiment")
     high, grid = JOB | {"tier": "training", "time_limit": "1h"}, {"grid": {"A": ["1", "2"]}, "max_running": 1}
     own, theirs = ci.post("jobs/", JOB).json, api("lead").post("jobs/", high).json
@@ -66,7 +66,7 @@ def test_both_tokens_work_during_the_overlap_and_then_only_the_new(world, api):
         assert [caller.get("jobs/").status for caller in (old, new)] == statuses
 
 
-def test_a_lead_makes_and_rotates_one_in_the_pages(world, client):
+def test_a_lead_creates_and_rotates_a_token_in_the_pages(world, client):
     def shown(response):
         return Api(re.search(r"fw_\w+_\w+", response.text)[0])
 
@@ -80,7 +80,7 @@ def test_a_lead_makes_and_rotates_one_in_the_pages(world, client):
     assert (old.get("me/").status, new.get("me/").json["scopes"]) == (401, ["read", "submit"])
 
 
-def test_a_token_past_its_rate_is_told_when_to_return(world, api, settings):
+def test_a_token_past_its_rate_limit_gets_retry_after(world, api, settings):
     assert settings.FAIRWAY_REQUESTS_A_MINUTE == 6000
     settings.FAIRWAY_REQUESTS_A_MINUTE = 3
     world.clock.now = world.clock.now.replace(second=45)

@@ -28,7 +28,7 @@ ORDINARY = (
 
 
 @pytest.mark.parametrize(("settings", "is_hidden"), [(CREDENTIALS, True), (ORDINARY, False)])
-def test_a_setting_is_judged_alike_however_it_is_written(settings, is_hidden):
+def test_a_setting_is_classified_alike_however_it_is_written(settings, is_hidden):
     def written(name, value):
         flag = f"--{name.lower().replace('_', '-')}"
         texts = [
@@ -62,7 +62,7 @@ def test_a_setting_is_judged_alike_however_it_is_written(settings, is_hidden):
         ('[{{"name":"HF_TOKEN","value":"{}"}}]', "abc"),
     ],
 )
-def test_a_credential_is_cut_out_of_any_text_or_command(text, value):
+def test_a_credential_is_masked_in_any_text_or_command(text, value):
     assert masked({"NOTE": text.format(value)}) == {"NOTE": text.format(HIDDEN)}
     if "BEGIN" not in value:
         assert masked(text.format(value).split()) == text.format(HIDDEN).split()
@@ -80,7 +80,7 @@ def test_what_refers_to_a_secret_is_no_credential():
     assert masked(pod) == pod
 
 
-def test_no_cut_of_a_log_shows_part_of_a_value():
+def test_a_truncated_log_shows_no_part_of_a_credential():
     mask, log = Mask({"DB_PASSWORD": "correct-horse-battery"}), "using correct-horse-battery now"
     assert {mask.text(log, start) for start in range(6, 27)} == {f"{HIDDEN} now"}
     assert (mask.text(log[:20]), mask.text(log[12:])) == (f"using {HIDDEN}", f"{HIDDEN} now")

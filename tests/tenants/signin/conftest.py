@@ -52,7 +52,7 @@ def browser(visit):
 
 @pytest.fixture
 def arrive(world, provider, browser):
-    """The whole code flow, in a new browser. Returns the browser and the page on which it lands."""
+    """Runs the authorisation code flow in a new browser, and returns the browser and the page on which it lands."""
 
     def flow(subject, name, groups=("staff",), next_url="/accounts/", **claims):
         visitor = browser()

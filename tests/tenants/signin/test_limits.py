@@ -52,7 +52,7 @@ def test_guesses_from_many_addresses_are_stopped_and_the_admin_still_gets_in(set
     assert attempt(generated(), "192.0.2.2").status_code == 302
 
 
-def test_with_no_proxy_the_header_is_not_believed_and_one_address_cannot_try_every_name(settings):
+def test_without_a_proxy_the_forwarded_header_is_ignored_and_one_address_cannot_try_every_name(settings):
     settings.ALLAUTH_TRUSTED_PROXY_COUNT = 0
     settings.ACCOUNT_RATE_LIMITS = settings.ACCOUNT_RATE_LIMITS | {"address": "2/5m/key"}
     assert [attempt("guess", f"192.0.2.{n}", username=f"u{n}").status_code for n in range(3)] == [200, 200, 429]

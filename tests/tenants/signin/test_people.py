@@ -17,7 +17,7 @@ def team_token(world):
     return create_token(world.tenant("vision"), {"name": "nightly"}, actor=world.actor("lead"))[1]
 
 
-def test_removing_a_person_ends_their_access_at_once_and_then_what_was_kept(world, visit):
+def test_removing_a_person_ends_their_access_at_once_and_can_be_repeated_for_what_was_kept(world, visit):
     lead, admin, url = visit("lead"), visit("admin"), f"/admin/people/{world.user('lead').pk}/"
     job, anothers = world.submit("lead", name="theirs"), world.submit("member")
     own, made, asked = world.token("lead"), team_token(world), request_team(ROBOTS, actor=world.actor("lead"))
@@ -108,7 +108,7 @@ def test_the_last_admin_cannot_disconnect_the_identity_that_makes_them_one(world
     assert answer.problem == (409, "last_admin", None)
 
 
-def test_a_leaver_of_a_department_loses_the_tokens_that_they_made_in_its_teams(world, visit):
+def test_removing_a_departments_lead_revokes_the_tokens_that_they_made_in_its_teams(world, visit):
     head = set_member(world.tenant("research"), {"username": "outsider", "role": "lead"}, actor=COMMAND_LINE)
     secret = create_token(world.tenant("vision"), {"name": "nightly"}, actor=world.actor("outsider"))[1]
     admin, url = visit("admin"), f"/teams/research/people/{head.pk}/leave/"

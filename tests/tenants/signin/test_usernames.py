@@ -54,7 +54,7 @@ def _anyone_may_sign_up(settings):
     settings.FAIRWAY_OIDC_ALLOWED_GROUPS = ["*"]
 
 
-def test_other_spellings_buy_no_more_guesses(world, visit):
+def test_all_spellings_of_a_username_share_one_rate_limit(world, visit):
     guesser = visit()
     spellings = ["".join(c.upper() if n >> i & 1 else c for i, c in enumerate("admin")) for n in range(20)]
     assert 429 in {guesser.press("/accounts/login/", {"username": n, "password": "x"}).status for n in spellings}

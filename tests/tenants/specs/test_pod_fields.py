@@ -133,14 +133,14 @@ def worker(fields):
         ),
     ],
 )
-def test_a_fault_is_named_with_its_path(written, path, cause):
+def test_an_error_is_named_with_its_path(written, path, cause):
     with pytest.raises(Invalid) as caught:
         check_template(read(written))
     assert list(caught.value.problems) == [path]
     assert cause in caught.value.detail
 
 
-def test_what_pod_security_decides_is_not_judged_here():
+def test_fields_that_pod_security_decides_are_not_checked_here():
     template = {"spec": {"hostNetwork": True, "volumes": [{"name": "a", "hostPath": {"path": "/"}}], "novel": [1]}}
     assert check_template(template) == template
 

@@ -56,7 +56,7 @@ def test_one_file_splits_a_pool_in_two(split):
     assert (pool.pod["spec"]["hostNetwork"], pool.pod["spec"]["volumes"][0]["secret"]["defaultMode"]) == (True, 0o400)
 
 
-def test_an_export_of_it_changes_nothing(split):
+def test_applying_the_export_of_a_split_pool_changes_nothing(split):
     assert apply(export()) == []
 
 

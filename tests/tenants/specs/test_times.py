@@ -45,7 +45,7 @@ def test_a_time_that_the_clocks_skip_or_repeat_is_refused_with_what_to_write():
 @pytest.mark.parametrize(
     "text", ["2031-02-30", "2031-03-24 25:00", "9999-12-31", "0001-01-01", "14:30", 5, [], "03/04/31"]
 )
-def test_what_is_no_time_is_refused(text):
+def test_an_invalid_time_is_refused(text):
     with pytest.raises(ValidationError):
         End().run_validation(text)
 

@@ -44,7 +44,7 @@ class Scripted(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    """Gives its `answers` in turn. The client's pauses take no time, and are kept in `pauses`."""
+    """Serves its `answers` in order. The client's pauses take no time, and are recorded in `pauses`."""
     with HTTPServer(("127.0.0.1", 0), Scripted) as server:
         server.answers, server.calls, server.pauses = [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
@@ -57,7 +57,7 @@ def server(monkeypatch):
         server.shutdown()
 
 
-def test_a_submission_is_repeated_under_one_key_and_never_before_it_is_asked_to(server, run):
+def test_a_submission_is_retried_with_one_idempotency_key_and_honours_retry_after(server, run):
     in_a_minute = ("Retry-After", formatdate(time.time() + 60, usegmt=True))
     server.answers = [HANG_UP, (502, ""), (429, {}, ("Retry-After", "20")), (503, {}, in_a_minute), (200, JOB)]
 
@@ -70,7 +70,7 @@ def test_a_submission_is_repeated_under_one_key_and_never_before_it_is_asked_to(
     assert server.calls[-1].headers["Idempotency-Key"] != server.calls[0].headers["Idempotency-Key"]
 
 
-def test_a_token_that_will_stop_warns_once_and_one_that_is_suspended_says_only_why(server, run):
+def test_an_expiring_token_warns_once_and_a_suspended_one_prints_only_the_cause(server, run):
     warning = ("Fairway-Warning", "It stops unless zo%C3%AB signs in.")
     server.answers = [(200, {"name": "ci"}, warning), (200, NO_ROWS, warning)]
     assert run("jobs", "--mine").stderr.count("It stops unless zoë signs in.") == 1
@@ -80,7 +80,7 @@ def test_a_token_that_will_stop_warns_once_and_one_that_is_suspended_says_only_w
     assert (done.exit_code, done.stderr.endswith("Sign in to the portal.\n")) == (Exit.NOT_LOGGED_IN, True)
 
 
-def test_retries_end(server, run):
+def test_retries_stop_when_their_time_is_up_or_a_call_is_not_repeatable(server, run):
     server.answers = [(503, "")] * 30
     done = run("jobs", "--json")
     assert (done.exit_code, json.loads(done.stdout)["code"]) == (5, "unreachable")
@@ -91,7 +91,7 @@ def test_retries_end(server, run):
         assert (run(*command).exit_code, len(server.calls)) == (5, 1)
 
 
-def test_a_token_follows_neither_a_redirect_nor_a_link(server, run):
+def test_the_token_is_not_sent_to_a_redirect_or_to_the_host_of_a_next_link(server, run):
     elsewhere = f"http://localhost:{server.server_port}/elsewhere"  # this server, so a leak would be seen
     for status in (301, 302, 303, 307, 308):
         server.answers = [(status, {}, ("Location", elsewhere))]
@@ -104,7 +104,7 @@ def test_a_token_follows_neither_a_redirect_nor_a_link(server, run):
     assert not any("elsewhere" in call.path for call in server.calls)
 
 
-def test_what_is_not_the_portal_is_not_taken_for_it(server, run):
+def test_a_response_that_is_not_from_the_api_counts_as_unreachable(server, run):
     server.answers = [(200, "<html>Sign in</html>"), (404, {"message": "no route"})]
     assert [run("jobs").exit_code, run("jobs").exit_code] == [5, 5]
 
@@ -131,7 +131,7 @@ def test_a_login_is_private_and_is_for_one_url(server, run, monkeypatch):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_before_the_answer_still_cancels_and_a_second_does_not_stop_that(server, run, number):
+def test_a_signal_during_submission_cancels_the_job_and_a_second_signal_is_ignored(server, run, number):
     def signal_and(answer):
         return lambda: signal.pthread_kill(threading.main_thread().ident, number) or answer
 
@@ -174,7 +174,7 @@ def test_the_shell_completes(run):
     assert run(**asked).stdout == "plain,--dry-run\n"
 
 
-def test_a_client_command_loads_nothing_of_the_server(server):
+def test_a_client_command_imports_no_server_module(server):
     server.answers = [(201, JOB)]
     program = "import sys; from portal.cli.main import main; main(standalone_mode=False); print(*sys.modules)"
     done = subprocess.run(

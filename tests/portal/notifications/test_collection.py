@@ -1,4 +1,4 @@
-"""Each thing is told once, and many things are no flood."""
+"""Each event is notified once, and many events are merged into few messages."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +19,7 @@ from tests.support.quota_requests import ask
 from tests.support.threads import run_concurrently
 
 
-def test_an_upgrade_tells_none_of_the_past(world):
+def test_the_first_collection_notifies_of_no_past_event(world):
     create_job_event(world, world.submit())
     ask(world)
     Node.objects.update(down_since=world.clock.now)
@@ -31,7 +31,7 @@ def test_an_upgrade_tells_none_of_the_past(world):
     assert read_inbox(world, "member") == ["Token laptop expires in 4 h"]
 
 
-def test_a_row_that_commits_late_is_told_and_one_that_makes_no_sense_is_passed(world, caplog):
+def test_a_row_that_commits_late_is_notified_and_a_malformed_one_is_skipped(world, caplog):
     job = world.submit()
     early = create_job_event(world, job)
     create_job_event(world, job, "idle")
@@ -48,7 +48,7 @@ def test_a_row_that_commits_late_is_told_and_one_that_makes_no_sense_is_passed(w
 
 @pytest.mark.races
 @pytest.mark.django_db(transaction=True)
-def test_workers_that_have_all_read_the_same_rows_tell_and_send_once(world, receiver, monkeypatch):
+def test_concurrent_workers_store_and_send_each_notification_once(world, receiver, monkeypatch):
     receiver.hook(world)
     create_job_event(world, world.submit())
     gate, address = threading.Barrier(3), collect.address_events

@@ -1,4 +1,4 @@
-"""Who hears of what."""
+"""Who is notified of which events."""
 
 from datetime import timedelta
 
@@ -24,7 +24,7 @@ from tests.support.quota_requests import approve, ask
 GPUS = "4 more guaranteed GPUs in h100"
 
 
-def test_a_request_is_followed_from_asked_to_applied_and_to_its_end(world):
+def test_each_stage_of_a_request_is_notified_from_filing_to_the_end_of_its_grant(world):
     request = ask(world, 4, end=3 * 24 * 60)
     assert (read_inbox(world, "admin"), read_inbox(world, "lead")) == ([f"vision asks for {GPUS}"], [])
     approve(world, request)
@@ -40,7 +40,7 @@ def test_a_request_is_followed_from_asked_to_applied_and_to_its_end(world):
     assert read_inbox(world, "admin") == read_inbox(world, "member") == read_inbox(world, "neighbour") == []
 
 
-def test_a_long_grant_is_reminded_a_week_ahead_until_it_is_renewed(world):
+def test_a_long_grant_gets_a_reminder_a_week_ahead_unless_it_is_renewed(world):
     request = ask(world, 4, end=90 * 24 * 60)
     approve(world, request)
     read_inbox(world, "lead")
@@ -51,7 +51,7 @@ def test_a_long_grant_is_reminded_a_week_ahead_until_it_is_renewed(world):
     assert read_inbox(world, "lead") == [f"The request for {GPUS} was approved"]
 
 
-def test_a_refusal_a_failed_sync_and_a_new_team(world):
+def test_a_refusal_a_failed_sync_and_a_new_team_are_notified(world):
     refuse_request(ask(world, 4), {"note": "No room."}, actor=world.actor("admin"))
     approve(world, ask(world, 4))
     world.cycle()
@@ -70,7 +70,7 @@ def test_a_refusal_a_failed_sync_and_a_new_team(world):
     assert read_inbox(world, "outsider") == ["The request for a new team, robots, was approved"]
 
 
-def test_an_owner_hears_what_others_and_the_scheduler_do_to_their_jobs(world):
+def test_an_owner_is_notified_of_what_others_and_the_scheduler_do_to_their_jobs(world):
     borrower = world.submit(name="borrower", workers=3, time_limit="1h")
     world.run_for(6, step=3)
     world.clock.advance(minutes=50)
@@ -95,7 +95,7 @@ def test_an_owner_hears_what_others_and_the_scheduler_do_to_their_jobs(world):
     assert read_inbox(world, "lead") == read_inbox(world, "neighbour") == []
 
 
-def test_a_failure_is_told_once_its_retries_are_spent_and_a_services_at_once(world):
+def test_a_jobs_failure_is_notified_after_its_last_retry_and_a_services_at_once(world):
     crashes = {"gpus": 1, "env": {"SIMULATED_RUNTIME": "1s", "SIMULATED_EXIT_CODE": "3"}}
     job, service = world.submit(name="job", retries=1, **crashes), world.submit("lead", kind="service", **crashes)
     world.run_for(12, step=3)
@@ -105,7 +105,7 @@ def test_a_failure_is_told_once_its_retries_are_spent_and_a_services_at_once(wor
     assert read_inbox(world, "member") == [f"job (job {job.pk}) failed"]
 
 
-def test_quota_changes_and_maintenance(world):
+def test_quota_changes_and_maintenance_are_notified(world):
     admin, vision = world.actor("admin"), world.tenant("vision")
     set_quota(vision, world.pool(), {"weight": 2}, actor=admin)
     shift_quota(vision, world.tenant("speech"), world.pool(), 2, "", actor=admin)
@@ -124,7 +124,7 @@ def test_quota_changes_and_maintenance(world):
     assert read_inbox(world, "member") == ["Maintenance of 32 GPUs of h100 was called off"]
 
 
-def test_a_budget_is_told_at_four_fifths_and_when_spent_but_not_as_it_wavers(world):
+def test_a_budget_is_notified_at_80_percent_and_when_spent_but_not_at_each_crossing(world):
     set_quota(world.tenant("vision"), world.pool(), {"budget_hours": 100}, actor=world.actor("admin"))
     read_inbox(world, "lead")
 
@@ -139,7 +139,7 @@ def test_a_budget_is_told_at_four_fifths_and_when_spent_but_not_as_it_wavers(wor
     assert (at(10), at(120), at(90)) == ([], spent, [])
 
 
-def test_admins_alone_hear_of_the_fleet(world):
+def test_only_admins_are_notified_of_fleet_failures(world):
     first, *_, last = Node.objects.all()
     Node.objects.exclude(pk=last.pk).update(down_since=world.clock.now)
     assert read_inbox(world, "admin") == []
@@ -157,7 +157,7 @@ def test_admins_alone_hear_of_the_fleet(world):
     assert read_inbox(world, "admin") == read_inbox(world, "lead") == []
 
 
-def test_tokens_are_reminded_to_those_who_can_replace_them_while_they_still_can(world):
+def test_token_expiry_reminders_go_to_those_who_can_replace_the_token(world):
     lead, vision = world.actor("lead"), world.tenant("vision")
     create_token(vision, {"name": "ci", "expires_in": "90d"}, actor=lead)
     create_token(vision, {"name": "brief", "expires_in": "1h"}, actor=lead)
@@ -172,7 +172,7 @@ def test_tokens_are_reminded_to_those_who_can_replace_them_while_they_still_can(
     assert not Notification.objects.visible_to(world.actor("lead")).exists()
 
 
-def test_nobody_is_told_of_a_team_that_they_have_left(world):
+def test_nobody_is_notified_about_a_team_that_they_have_left(world):
     before, after = world.submit(), world.submit()
     cancel_job(before, actor=world.actor("lead"))
     assert read_inbox(world, "member")

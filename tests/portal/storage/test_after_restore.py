@@ -19,7 +19,7 @@ def go_back_to(backup):
     return mark_restored(actor=COMMAND_LINE)
 
 
-def test_no_job_is_stopped_until_an_admin_says_so_and_none_is_taken_for_another(portal):
+def test_no_job_is_stopped_until_the_cluster_is_managed_again_and_no_id_is_reused(portal):
     kept = portal.submit()
     portal.wait_for(kept, Job.State.RUNNING)
     backup, lost = positions(), portal.submit()
