@@ -107,7 +107,7 @@ class TenantResource(Resource):
 
 def get_actor_cache(serializer: serializers.BaseSerializer[Any]) -> dict[int, Actor]:
     """Returns the cache of people's rights that all rows of one response share, so that each person is read once."""
-    cache: dict[int, Actor] = serializer.context.setdefault("actors", {})
+    cache: dict[int, Actor] = cast(dict[str, Any], serializer.context).setdefault("actors", {})
     return cache
 
 

@@ -1,4 +1,4 @@
-"""`fairway admin`, run in this process. test_serve.py runs it as a real process, on a fresh folder and beside a server."""
+"""`fairway admin`, run in this process. test_serve.py runs it as a real process."""
 
 import subprocess
 import sys
