@@ -258,8 +258,10 @@ class JobForm(SpecForm):
         # browsers send CRLF, even inside a quoted script
         return str(self.cleaned_data["command"]).replace("\r\n", "\n")
 
-    def _blame(self, path: str, problem: str, line: int | None) -> None:
-        super()._blame(path.removeprefix("job."), problem, line)  # as it is named inside a sweep or a template
+    def _add_field_error(self, path: str, problem: str, line: int | None) -> None:
+        super()._add_field_error(
+            path.removeprefix("job."), problem, line
+        )  # as it is named inside a sweep or a template
 
     def control_for(self, path: str, field: SpecField) -> forms.Field:
         match path:

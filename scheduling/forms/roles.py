@@ -61,7 +61,7 @@ class RoleCards(TableField):
         box, column = self._boxes[index], path.partition(".")[0]
         if column in self.columns and column not in box.document.lines:
             return self._about(index, column, problem)
-        return self._about(index, OTHERS, box.blame(path, problem))
+        return self._about(index, OTHERS, box.locate_error(path, problem))
 
     def _about(self, index: int, column: str, problem: str) -> str:
         self.faults.add(f"{index}.{column}")
