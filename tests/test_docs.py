@@ -61,6 +61,12 @@ def test_pages_that_the_code_names_exist():
     assert {name for name in re.findall(r"\bdocs/[\w/-]+\.md", code) if not (ROOT / name).exists()} == set()
 
 
+def test_source_paths_that_the_manual_names_exist():
+    paths = set(re.findall(r"`((?:portal|tenants|scheduling|tests|deploy|docs)/[\w./]*)`", "\n".join(PAGES.values())))
+    assert paths
+    assert {path for path in paths if not (ROOT / path).exists()} == set()
+
+
 def test_the_generated_reference_is_current():
     stale = [page.name for page, text in render_pages().items() if text != PAGES[page]]
     assert stale == [], "Run `make docs`."
