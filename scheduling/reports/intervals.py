@@ -19,17 +19,21 @@ def microseconds(duration: pl.Expr) -> pl.Expr:
 def split_into_buckets(intervals: pl.LazyFrame, edges: Sequence[datetime]) -> pl.LazyFrame:
     """Returns a row for each bucket that an interval touches, with the `bucket`'s index, cut to that bucket.
 
-    The buckets lie between consecutive `edges`. An interval that ends on an edge has a row of no length after it.
+    The buckets lie between consecutive `edges`. An interval that ends on an edge has a row of no length after it. The
+    first rows of all the intervals come first, in their order.
     """
     times = pl.Series(edges, dtype=TIME)
-    first, last = _find_bucket(col("since"), times), _find_bucket(pl.max_horizontal("since", "until"), times)
     start, end = pl.lit(times).gather(col("bucket")), pl.lit(times).gather(col("bucket") + 1)
-    return (
-        intervals.with_columns(bucket=pl.int_ranges(first, last + 1, dtype=pl.UInt32))
+    first_parts = intervals.with_columns(col("since").clip(edges[0]), bucket=_find_bucket(col("since"), times))
+    later_buckets = pl.int_ranges(col("bucket") + 1, _find_bucket(col("until"), times) + 1, dtype=pl.UInt32)
+    later_parts = (
+        first_parts.filter(col("until") >= end)
+        .with_columns(bucket=later_buckets)
         .explode("bucket")
-        .with_columns(since=pl.max_horizontal("since", start), until=pl.min_horizontal("until", end))
-        .with_columns(until=pl.max_horizontal("since", "until"))
+        .with_columns(since=start)
     )
+    parts = pl.concat([first_parts, later_parts])
+    return parts.with_columns(until=pl.max_horizontal("since", pl.min_horizontal("until", end)))
 
 
 def compute_mean_gpus(intervals: pl.LazyFrame, edges: Sequence[datetime]) -> pl.DataFrame:
@@ -40,8 +44,11 @@ def compute_mean_gpus(intervals: pl.LazyFrame, edges: Sequence[datetime]) -> pl.
     times, keys = pl.Series(edges, dtype=TIME), ("team", "pool")
     start, end = pl.lit(times).gather(col("bucket")), pl.lit(times).gather(col("bucket") + 1)
     elapsed = microseconds(col("at") - start) / microseconds(end - start).clip(lower_bound=1)
+    rises = intervals.select(*keys, "gpus", at="since")
+    falls = intervals.select(*keys, -col("gpus"), at="until")
     changes = (
-        list_gpu_changes(intervals, edges[0], edges[-1])
+        pl.concat([rises, falls])
+        .with_columns(col("at").clip(edges[0], edges[-1]))
         .with_columns(bucket=_find_bucket(col("at"), times))
         .with_columns(too_early=col("gpus") * elapsed)  # what counting a change from the bucket's start would add
         .group_by(*keys, "bucket")
@@ -59,16 +66,6 @@ def compute_mean_gpus(intervals: pl.LazyFrame, edges: Sequence[datetime]) -> pl.
         .group_by(keys)
         .agg(mean_gpus=mean)
     )
-
-
-def list_gpu_changes(intervals: pl.LazyFrame, start: datetime, end: datetime) -> pl.LazyFrame:
-    """Returns each interval's `gpus` as a rise `at` its start, and then, in the same order, as a fall at its end.
-
-    Times before `start` or after `end` are moved to those.
-    """
-    rises = intervals.select("team", "pool", "gpus", at=col("since").clip(start, end))
-    falls = intervals.select("team", "pool", -col("gpus"), at=col("until").clip(start, end))
-    return pl.concat([rises, falls])
 
 
 def _find_bucket(time: pl.Expr, edges: pl.Series) -> pl.Expr:

@@ -14,9 +14,10 @@ import polars as pl
 from polars import col
 
 from scheduling.reports.archive.tables import TIME, USEFUL_UNTIL
+from scheduling.reports.borrowing import compute_borrowed_time
 from scheduling.reports.gpu_hours import FIGURES, PRECISION, GpuHours
 from scheduling.reports.history import load_guarantees, load_rates
-from scheduling.reports.intervals import MICROSECONDS_PER_HOUR, list_gpu_changes, microseconds, split_into_buckets
+from scheduling.reports.intervals import MICROSECONDS_PER_HOUR, microseconds, split_into_buckets
 from scheduling.reports.labels import Labels, add_labels, match_labels
 from scheduling.reports.period import Period
 from scheduling.reports.ranking import Ranking
@@ -87,7 +88,9 @@ class Usage:
         """
         is_by_stop, count = "stop" in dimensions, len(dimensions)
         parts = self.parts.lazy().filter(col("stop") != "" if is_by_stop else True)
-        rows = parts.group_by(dimensions).agg(SUMS, col("job").n_unique()).collect().iter_rows()
+        # Most jobs have one attempt, and counting those is several times quicker than counting distinct ids.
+        jobs = (col("is_only_run") & col("is_first_part")).sum() + col("job").filter(~col("is_only_run")).n_unique()
+        rows = parts.group_by(dimensions).agg(SUMS, jobs=jobs).collect().iter_rows()
         groups = [GroupUsage(row[:count], GpuHours(*row[count:-1]), jobs=row[-1]) for row in rows]
         return sorted(groups, key=lambda group: (-(group.total.lost if is_by_stop else group.total.held), group.names))
 
@@ -118,18 +121,10 @@ def _build_job_usage(parts: pl.DataFrame, jobs: pl.DataFrame) -> Iterator[JobUsa
 
 
 def measure_usage(scope: Scope) -> Usage:
-    period, is_wanted = scope.period, match_labels(scope.filters)
-    runs = add_labels(scope.selection.read_runs(), scope.teams, period)
-    if scope.filters:
-        # The filters are applied last, because all that a team held in a pool counts against its guarantee.
-        runs = runs.join(runs.filter(is_wanted), on="team", how="semi", maintain_order="left")
-    lost_since = pl.when(col("stop") != "").then(USEFUL_UNTIL).otherwise("until")
-    runs = runs.select("job", "team", *Labels._fields, "stop", "gpus", "since", "until", lost_since=lost_since)
-    parts = _split_and_add_rates(runs, period).filter(col("since") < col("until")).collect()
-
+    parts = _split_and_add_rates(_select_runs(scope), scope.period).filter(col("since") < col("until")).collect()
     held = microseconds(col("until") - col("since"))
     lost = microseconds(col("until") - col("lost_since")).clip(0, held)
-    borrowed = pl.lit(_compute_borrowed_time(parts, period)).clip(0, held)
+    borrowed = pl.lit(compute_borrowed_time(parts, load_guarantees(scope.period), scope.period)).clip(0, held)
     times = {
         "guaranteed": held - borrowed,
         "borrowed": borrowed,
@@ -137,9 +132,25 @@ def measure_usage(scope: Scope) -> Usage:
         "priced": (held - lost) * col("rate").is_not_null(),
         "cost": (held - lost) * col("rate").fill_null(0),
     }
-    figures = {name: time * (col("gpus") / MICROSECONDS_PER_HOUR) for name, time in times.items()}
-    return Usage(
-        scope, parts.lazy().select("job", *Labels._fields, "stop", "bucket", **figures).filter(is_wanted).collect()
+    measured = parts.lazy().select(
+        *("job", *Labels._fields, "stop", "bucket", "is_only_run"),
+        is_first_part=col("since") == col("began_at"),
+        **{name: time * (col("gpus") / MICROSECONDS_PER_HOUR) for name, time in times.items()},
+    )
+    return Usage(scope, measured.filter(match_labels(scope.filters)).collect())
+
+
+def _select_runs(scope: Scope) -> pl.LazyFrame:
+    """Returns every attempt of each team that has one matching the filters, as all count against its guarantee."""
+    runs = add_labels(scope.selection.read_runs(), scope.teams, scope.period)
+    if scope.filters:
+        runs = runs.join(runs.filter(match_labels(scope.filters)), on="team", how="semi", maintain_order="left")
+    job = col("job")
+    return runs.select(
+        *("job", "team", *Labels._fields, "stop", "gpus", "since", "until"),
+        began_at=col("since").clip(scope.period.start),
+        lost_since=pl.when(col("stop") != "").then(USEFUL_UNTIL).otherwise("until"),
+        is_only_run=job.ne_missing(job.shift(1)) & job.ne_missing(job.shift(-1)),  # a job's attempts are consecutive
     )
 
 
@@ -160,26 +171,3 @@ def _split_and_add_rates(runs: pl.LazyFrame, period: Period) -> pl.LazyFrame:
         .join(rate_in_segment.lazy(), on=["pool", "bucket"], how="left", maintain_order="left")
         .with_columns(bucket=pl.lit(bucket_of_segment).gather(col("bucket")))
     )
-
-
-def _compute_borrowed_time(parts: pl.DataFrame, period: Period) -> pl.Series:
-    """Returns the microseconds for which each part's GPUs count as borrowed.
-
-    At each instant, the fraction of a team's GPUs in a pool that lies beyond its guarantee is borrowed, and that
-    fraction applies to each of its jobs. A part gets the integral of the fraction from its start to its end.
-    """
-    usage_changes, guarantee_changes = (
-        list_gpu_changes(table.lazy(), period.start, period.end) for table in (parts, load_guarantees(period))
-    )
-    changes = pl.concat(
-        [
-            usage_changes.with_columns(excess=col("gpus")),
-            guarantee_changes.with_columns(gpus=0.0, excess=-col("gpus")),
-        ]
-    )
-    held, excess = col("gpus").cum_sum(), col("excess").cum_sum()
-    fraction = pl.when(held > 0).then(excess.clip(lower_bound=0) / held)
-    integral = (fraction.shift() * microseconds(col("at").diff())).fill_null(0).cum_sum()
-    integrals = changes.select(integral.over("team", "pool", order_by="at")).collect().to_series()
-    at_starts, at_ends = integrals.slice(0, len(parts)), integrals.slice(len(parts), len(parts))
-    return at_ends - at_starts

@@ -164,10 +164,11 @@ class Waits(WaitGroup):
     def __init__(self, scope: Scope, tables: _Tables) -> None:
         super().__init__(_Grouping(tables, ()))
         self.scope, self._tables = scope, tables
+        self._groupings = {dimension: _Grouping(tables, (dimension,)) for dimension in Labels._fields}
 
     def by(self, dimension: str) -> list[WaitGroup]:
         """Returns a group for each label that has waits: sizes in their order, others by their 95th percentile."""
-        grouping = _Grouping(self._tables, (dimension,))
+        grouping = self._groupings[dimension]
         groups = {name: WaitGroup(grouping, name) for name, _ in grouping.figures_by_kind}
         if dimension == "size":
             return [groups[size] for size in SIZES if size in groups]
@@ -176,7 +177,7 @@ class Waits(WaitGroup):
     @cached_property
     def teams(self) -> list[WaitGroup]:
         """A group for every team in the scope, even one with no waits, with the longest 95th percentile first."""
-        grouping = _Grouping(self._tables, ("tenant",))
+        grouping = self._groupings["tenant"]
         return sorted((WaitGroup(grouping, team.name) for team in self.scope.teams.values()), key=_longest_first)
 
     @cached_property

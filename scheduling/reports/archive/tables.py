@@ -19,7 +19,7 @@ _INTERVAL: dict[str, pl.DataType] = {"since": TIME, "until": TIME}
 _JOB_INTERVAL = {"job": pl.Int64(), "team": TEAM_ID, "pool": NAME, **_INTERVAL}
 _JOB_LABELS = {"person": NAME, "tier": NAME, "units": pl.Int64()}  # `units` is the job's size, in parts of a GPU
 
-# One row for each attempt, in the order of each job's attempts.
+# One row for each attempt. Those of one job are consecutive, and in order.
 RUNS = pl.Schema(
     {
         **_JOB_INTERVAL,

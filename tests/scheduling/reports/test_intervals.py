@@ -34,7 +34,7 @@ def test_intervals_are_split_at_the_edges_of_buckets(zone, step, days):
     table = pl.LazyFrame(intervals, ["since", "until"], orient="row").with_row_index()
     parts = split_into_buckets(table, period.edges).filter(pl.col("since") < pl.col("until"))
 
-    assert parts.select("index", "bucket", "since", "until").collect().rows() == [
+    assert parts.select("index", "bucket", "since", "until").sort("index", "bucket").collect().rows() == [
         (index, *part) for index, interval in enumerate(intervals) for part in split_by_bucket(period, *interval)
     ]
 
