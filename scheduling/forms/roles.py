@@ -48,7 +48,7 @@ class RoleCards(TableField):
             roles.append(own | others)
         return roles
 
-    def blame(self, cell: str, problem: str) -> str:
+    def locate_error(self, cell: str, problem: str) -> str:
         """Marks the input at a path such as `trainer.gpus` as faulty, and returns the message with its location.
 
         A role that has no name is addressed by its index.
