@@ -17,12 +17,24 @@ RAISE_VISION = "tenants:\n- name: vision\n  quotas:\n    h100: {guaranteed: 12, 
 
 
 def test_apply_prints_what_changed(admin):
-    assert admin("apply", "-", stdin=RAISE_VISION).stdout.splitlines() == [
-        "quota.update vision in h100: guaranteed 8 -> 12, limit 32 -> null",
-        "tenant.create robots: kind team, namespace team-robots, default_cpu 1, default_memory 2Gi, "
-        "drain_protected 80, pod_security baseline",
-        "2 changes made.",
+    *lines, summary = admin("apply", "-", stdin=RAISE_VISION).stdout.splitlines()
+
+    # The fields are sorted here because PostgreSQL's jsonb does not keep the order of keys.
+    assert [(what, sorted(fields.split(", "))) for what, fields in (line.split(": ") for line in lines)] == [
+        ("quota.update vision in h100", ["guaranteed 8 -> 12", "limit 32 -> null"]),
+        (
+            "tenant.create robots",
+            [
+                "default_cpu 1",
+                "default_memory 2Gi",
+                "drain_protected 80",
+                "kind team",
+                "namespace team-robots",
+                "pod_security baseline",
+            ],
+        ),
     ]
+    assert summary == "2 changes made."
     assert admin("apply", "-", stdin=RAISE_VISION).stdout == "Nothing to change.\n"
 
 

@@ -127,6 +127,7 @@ def test_a_first_start_on_a_full_disk_says_so_and_leaves_nothing_half_written(tm
         assert fairway(tmp_path, "admin", "init").returncode == 0
 
 
+@pytest.mark.sqlite_only
 def test_sqlites_disk_full_error_is_recognised(db):
     with connection.cursor() as cursor:
         (usual,) = cursor.execute("PRAGMA max_page_count").fetchone()
