@@ -109,7 +109,7 @@ def test_an_extension_cannot_delay_a_gang_whose_nodes_are_reserved(world, member
     assert Api(world.token("admin")).post(url, more).status == 200
 
 
-def test_an_extension_is_refused_for_a_job_whose_hold_is_on_reserved_nodes(world, member):
+def test_extending_a_held_job_cannot_delay_a_gang_that_reserves_its_nodes(world, member):
     endless = {"env": {"SIMULATED_RUNTIME": "9d"}}
     running = world.submit(time_limit="20h", **endless)
     world.cycle(2)
