@@ -20,7 +20,7 @@ TRANSITIONS = {
     State.STOPPING: {State.WAITING, State.SUCCEEDED, State.FAILED, State.CANCELLED},
 }
 
-FEW_JOBS = 20
+FEW_JOBS = 20  # so many rows are cheap to join, and to hold in memory with their large columns
 
 cycle_requested = Signal()  # sent with `cluster_id`
 
@@ -72,8 +72,8 @@ def end_waiting_job(job: Job, state: State, message: str, now: datetime) -> None
 def erase_secrets(job_ids: Collection[int]) -> None:
     """Erases from these locked jobs' rows the values of the Secrets that came with their manifests."""
     for job in Job.objects.including("companions").filter(pk__in=job_ids).exclude(companions=[]).iterator(FEW_JOBS):
-        if job.companions != (kept := list(map(erased, job.companions))):
-            Job.objects.filter(pk=job.pk).update(companions=kept)
+        if job.companions != (companions := list(map(erased, job.companions))):
+            Job.objects.filter(pk=job.pk).update(companions=companions)
 
 
 def build_event(job: Job, action: str, text: str, now: datetime, actor: Actor = SCHEDULER) -> JobEvent:

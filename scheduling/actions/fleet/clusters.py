@@ -80,18 +80,18 @@ def manage_cluster(cluster: Cluster, findings: Sequence[Finding] | None, *, acto
     """
     actor.require_admin()
     problems = [finding.code for finding in findings or () if finding.level == PROBLEM]
-    doubt = (
+    objection = (
         f"The doctor finds {format_count(len(problems), 'problem')} in {cluster}: {join_names(problems)}."
         if problems
         else ""
     )
     if findings is None:
-        doubt = f"The doctor has not checked {cluster} since its settings last changed."
+        objection = f"The doctor has not checked {cluster} since its settings last changed."
     with transaction.atomic():
-        if doubt and not cluster.is_managed:
+        if objection and not cluster.is_managed:
             if not force:
-                raise Conflict("not_ready", doubt)
-            record("cluster.force", cluster, actor=actor, note=doubt)
+                raise Conflict("not_ready", objection)
+            record("cluster.force", cluster, actor=actor, note=objection)
         _set_mode(cluster, Cluster.Mode.MANAGE, actor)
 
 

@@ -26,20 +26,20 @@ def cordon_nodes(values: Any, *, actor: Actor, place: str = "") -> list[Cordon]:
     `place` if the nodes are listed one by one but are meant as a rack or a block.
     """
     actor.require_admin()
-    asked = validated(CordonSpec(data=values))
-    cluster = asked["cluster"]
-    terms = {"drains": asked["drain"], "by": actor.name, "since": timezone.now()}
+    fields = validated(CordonSpec(data=values))
+    cluster = fields["cluster"]
+    terms = {"drains": fields["drain"], "by": actor.name, "since": timezone.now()}
     cordons = Cordon.objects.bulk_create(
         [
-            Cordon(cluster=cluster, node=node, place=place or named, reason=asked["reason"], **terms)
-            for node, named in resolve_nodes(cluster, asked["nodes"]).items()
+            Cordon(cluster=cluster, node=node, place=place or named, reason=fields["reason"], **terms)
+            for node, named in resolve_nodes(cluster, fields["nodes"]).items()
         ],
         update_conflicts=True,
         unique_fields=["cluster", "node", "place", "reason"],
         update_fields=[*terms, "is_lifted", "error"],
     )
-    action = "node.drain" if asked["drain"] else "node.cordon"
-    record(action, _audit_target(cluster, cordons), actor=actor, new={"nodes": asked["nodes"]}, note=asked["reason"])
+    action = "node.drain" if fields["drain"] else "node.cordon"
+    record(action, _audit_target(cluster, cordons), actor=actor, new={"nodes": fields["nodes"]}, note=fields["reason"])
     request_cycle(cluster.pk)
     return cordons
 
@@ -51,16 +51,16 @@ def uncordon_nodes(values: Any, *, actor: Actor, place: str = "") -> list[Cordon
     Without `place`, a named node that has just one cordon is opened, even if that is its rack's.
     """
     actor.require_admin()
-    asked = validated(UncordonSpec(data=values))
-    cluster, names = asked["cluster"], set(asked["nodes"])
+    fields = validated(UncordonSpec(data=values))
+    cluster, names = fields["cluster"], set(fields["nodes"])
     cordons = list(cluster.cordons.in_force().order_by("pk").select_for_update())
     if place:
-        covered = resolve_nodes(cluster, asked["nodes"])
+        covered = resolve_nodes(cluster, fields["nodes"])
         lifted = [each for each in cordons if each.place == place and (each.node in covered or place in names)]
     else:
         counts = Counter(each.node for each in cordons)
         lifted = [each for each in cordons if each.place in names or (each.node in names and counts[each.node] == 1)]
-    return _lift(cluster, lifted, asked["nodes"], actor)
+    return _lift(cluster, lifted, fields["nodes"], actor)
 
 
 @transaction.atomic

@@ -18,15 +18,15 @@ FIRST_BACKOFF, MAX_BACKOFF = timedelta(minutes=5), timedelta(hours=1)
 MAX_DOUBLINGS = 4
 
 
-def request_scale_up(job: Job, pool: Pool, ask: ScaleUpRequest, node_gpus: int, now: datetime) -> ScaleUp:
+def request_scale_up(job: Job, pool: Pool, request: ScaleUpRequest, node_gpus: int, now: datetime) -> ScaleUp:
     """Creates the request for the nodes that a waiting job lacks. The cycle then sends it to the autoscaler."""
     row = ScaleUp.objects.create(
         job=job,
         pool=pool,
         provisioning_class=pool.provisioning_class,
-        nodes=ask.nodes,
+        nodes=request.nodes,
         node_gpus=node_gpus,
-        counts_on=list(ask.counts_on),
+        counts_on=list(request.counts_on),
         newest_node=Node.objects.aggregate(newest=Max("pk"))["newest"] or 0,
         requested_at=now,
         deadline=now + timedelta(seconds=pool.grow_deadline_s),
@@ -72,8 +72,8 @@ def end_scale_up(row: ScaleUp, state: State, message: str, now: datetime) -> Non
     """Ends the request as used, withdrawn or failed. After a failure, the next request waits for a back-off."""
     row.state, row.ended_at, row.message = state, now, message
     if state is State.FAILED:
-        row.retry_at = now + (rest := _backoff(row))
-        message += f" It may ask again in {rough_duration(rest.total_seconds())}."
+        row.retry_at = now + (backoff := _backoff(row))
+        message += f" It may ask again in {rough_duration(backoff.total_seconds())}."
     row.save()
     verb = {State.USED: "use", State.WITHDRAWN: "withdraw", State.FAILED: "fail"}[state]
     _record_step(row, verb, message, now)

@@ -34,8 +34,8 @@ def may_cancel(job: Job | Sweep | JobTemplate, actor: Actor) -> bool:
 
     A member may for their own and for those of the team's tokens, and a lead for any of the team's.
     """
-    theirs = job.owner_id in (None, actor.user_id)
-    return actor.has_role(Role.MEMBER if theirs else Role.LEAD, job.tenant_id)
+    is_own = job.owner_id in (None, actor.user_id)
+    return actor.has_role(Role.MEMBER if is_own else Role.LEAD, job.tenant_id)
 
 
 def require_owner_or_lead(job: Job | Sweep, actor: Actor, action: str) -> None:

@@ -32,10 +32,10 @@ def dismiss_failures(values: Any, *, actor: Actor) -> int:
 
     Only the actor's own list changes, so an event on each job is the only record.
     """
-    asked, now = validated(DismissalSpec(data=values)), timezone.now()
+    fields, now = validated(DismissalSpec(data=values)), timezone.now()
     lookups = {"job": "pk", "sweep": "sweep", "until": "finished_at__lte"}
     ids = lock_job_ids(
-        list_undismissed_failures(actor, now).filter(**{lookups[name]: value for name, value in asked.items()})
+        list_undismissed_failures(actor, now).filter(**{lookups[name]: value for name, value in fields.items()})
     )
     record_events(ids, DISMISSED, f"{actor.name} dismissed its failure.", now, actor)
     return len(ids)

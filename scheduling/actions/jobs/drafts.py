@@ -116,7 +116,7 @@ class Drafter:
 
     def check(self, job: Job) -> None:
         """Refuses a draft that could never start."""
-        check_feasible(job, self._now, bounds=get_feasibility_checker(job.cluster, self._now, self._platform))
+        check_feasible(job, self._now, checker=get_feasibility_checker(job.cluster, self._now, self._platform))
 
 
 def get_default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
@@ -134,9 +134,9 @@ def get_default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
 def list_team_pools(team: Tenant) -> list[Pool]:
     """Returns the pools in which the team has a quota or a grant, the largest guarantee first."""
     quotas = team.quotas.select_related("pool__cluster").order_by()
-    held = [quota.pool for quota in sorted(quotas, key=lambda quota: (-quota.guaranteed, quota.pool.name))]
-    held += [grant.pool for grant in team.grants.unexpired(timezone.now()).only("tenant", "pool").order_by("pk")]
-    return list(dict.fromkeys(held))
+    pools = [quota.pool for quota in sorted(quotas, key=lambda quota: (-quota.guaranteed, quota.pool.name))]
+    pools += [grant.pool for grant in team.grants.unexpired(timezone.now()).only("tenant", "pool").order_by("pk")]
+    return list(dict.fromkeys(pools))
 
 
 def _fill_defaults(job: Job) -> None:

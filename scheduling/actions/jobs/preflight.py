@@ -75,10 +75,10 @@ def _request_preflight(draft: Job) -> PreflightResult:
 
     Without an answer in ANSWER_TIMEOUT_S the draft passes: the cycle checks every job again before it can start.
     """
-    heard = ClusterStatus.objects.filter(
+    responsive = ClusterStatus.objects.filter(
         cluster=draft.cluster_id, error="", cycled_at__gt=timezone.now() - WORKER_SILENT_AFTER
     )
-    if not (draft.preflight and heard.exists()):
+    if not (draft.preflight and responsive.exists()):
         return PASSED
     ticket, deadline, sample = f"preflight:{uuid4().hex}", time.monotonic() + ANSWER_TIMEOUT_S, copy(draft)
     sample.pk, sample.locate = 0, None

@@ -37,19 +37,17 @@ def _check_minimums(job: Job) -> None:
     """Refuses a role that names less CPU or memory than its team's pods must have."""
     team = job.tenant
     for role in job.pod_sets():
-        asked, left_open = (
-            pod_requests(role.template["spec"], container_defaults(team)),
-            list_unset_resources(role.template, PoolLayer()),
-        )
-        place = f"roles.{role.name}." if job.roles else ""
-        if "cpu" not in left_open and asked["cpu"] < (least := team.min_cpu_millis or 0):
-            raise Invalid({f"{place}cpu": f"A pod of {team} needs at least {format_cpu(least)} CPU."})
-        if "memory" not in left_open and asked["memory"] < (least := team.min_memory_bytes or 0):
-            raise Invalid({f"{place}memory": f"A pod of {team} needs at least {format_bytes(least)}."})
+        requests = pod_requests(role.template["spec"], container_defaults(team))
+        unset = list_unset_resources(role.template, PoolLayer())
+        prefix = f"roles.{role.name}." if job.roles else ""
+        if "cpu" not in unset and requests["cpu"] < (least := team.min_cpu_millis or 0):
+            raise Invalid({f"{prefix}cpu": f"A pod of {team} needs at least {format_cpu(least)} CPU."})
+        if "memory" not in unset and requests["memory"] < (least := team.min_memory_bytes or 0):
+            raise Invalid({f"{prefix}memory": f"A pod of {team} needs at least {format_bytes(least)}."})
 
 
 def check_feasible(
-    job: Job, now: datetime, largest: Snapshot | None = None, *, bounds: FeasibilityChecker | None = None
+    job: Job, now: datetime, largest: Snapshot | None = None, *, checker: FeasibilityChecker | None = None
 ) -> None:
     """Raises NeverFits for a job that could not start even in its cluster empty and fully scaled up.
 
@@ -58,11 +56,11 @@ def check_feasible(
     if not job.cluster.is_managed:
         text = f"Fairway only observes {job.cluster}, so it starts no jobs there. An admin can change that."
         raise NeverFits("cluster_not_managed", text, field="pool")
-    if (
-        cause := explain_never_fits(job, largest)
-        if largest
-        else (bounds or get_feasibility_checker(job.cluster, now)).why_never(job)
-    ):
+    if largest:
+        cause = explain_never_fits(job, largest)
+    else:
+        cause = (checker or get_feasibility_checker(job.cluster, now)).why_never(job)
+    if cause:
         raise NeverFits(cause.code, cause.text, field=_field_as_written(job, cause.field)).relocate(job.places)
 
 

@@ -26,29 +26,29 @@ def draft_reorder(job: Job, values: Any, *, actor: Actor) -> None:
     The job's times are never changed, so its recorded waits stay true.
     """
     actor.require(Role.LEAD, job.tenant_id)
-    asked = validated(ReorderSpec(data=values))
-    actor.require_tier(asked.get("tier", job.tier))
+    fields = validated(ReorderSpec(data=values))
+    actor.require_tier(fields.get("tier", job.tier))
     if job.state != Job.State.WAITING:
         raise Conflict("not_waiting", f"Only a waiting job can be reordered, and this one is {job.state}.")
     if job.throttled:
         raise Conflict("not_waiting", "Its sweep's cap keeps this job out of the queue so far.")
     if Hold.objects.filter(job=job).exists():
         raise Conflict("not_waiting", "A place is already held for this job, and it is about to start.")
-    if asked.get("tier", job.tier) != job.tier:
+    if fields.get("tier", job.tier) != job.tier:
         if job.origin != Job.Origin.PORTAL:
             raise Invalid({"tier": "This job was made with kubectl, so its tier is set on its pods."})
         if job.submitted_priority is None:
             job.submitted_priority = job.tier.priority
-        job.tier = asked["tier"]
+        job.tier = fields["tier"]
         try:
             apply_rules(job)
         except Invalid as error:
             raise Invalid({"tier": error.detail}) from None
         check_feasible(job, timezone.now())
-    if asked.get("front"):
+    if fields.get("front"):
         others = job.tenant.jobs.unfinished().exclude(pk=job.pk).aggregate(first=Max("precedence", default=0))
         job.precedence = max(job.precedence, others["first"] + 1)
-    elif "front" in asked:
+    elif "front" in fields:
         job.precedence = 0
 
 
@@ -80,28 +80,28 @@ def reorder_job(job: Job, values: Any, *, actor: Actor) -> Job:
 def cancel_team_jobs(team: Tenant, values: Any, *, actor: Actor) -> list[Job]:
     """Cancels the chosen jobs of a team, all or nothing. Returns those that had not already finished."""
     actor.require(Role.LEAD, team.pk)
-    asked = validated(CancellationSpec(data=values))
-    known = set(Job.objects.filter(tenant=team, pk__in=asked["jobs"]).values_list("pk", flat=True))
-    if unknown := [pk for pk in asked["jobs"] if pk not in known]:
+    fields = validated(CancellationSpec(data=values))
+    known = set(Job.objects.filter(tenant=team, pk__in=fields["jobs"]).values_list("pk", flat=True))
+    if unknown := [pk for pk in fields["jobs"] if pk not in known]:
         raise Invalid({"jobs": f"{team} has no job {unknown[0]}."})
     jobs = [job for job in lock_jobs(known).values() if not job.is_finished]
-    _require_note(asked["note"], {job.owner_id for job in jobs}, actor)
-    lock_and_cancel([job.pk for job in jobs if job.state == Job.State.WAITING], actor, asked["note"])
+    _require_note(fields["note"], {job.owner_id for job in jobs}, actor)
+    lock_and_cancel([job.pk for job in jobs if job.state == Job.State.WAITING], actor, fields["note"])
     for job in jobs:
         if job.state != Job.State.WAITING:  # one by one, so that one in an observed cluster refuses the whole
-            cancel_locked(job, actor, asked["note"])
+            cancel_locked(job, actor, fields["note"])
     return list(lock_jobs([job.pk for job in jobs]).values())
 
 
 def draft_cancel_all(team: Tenant, values: Any, *, actor: Actor) -> tuple[JobQuerySet, str]:
     """Returns the jobs that `cancel_all_team_jobs` would end and the note for their owners, or raises its refusal."""
     actor.require(Role.LEAD, team.pk)
-    asked = validated(CancelAllSpec(data=values))
+    fields = validated(CancelAllSpec(data=values))
     jobs = Job.objects.unfinished().filter(tenant=team)
-    if "submitted_by" in asked:
-        jobs = jobs.filter(submitted_by=asked["submitted_by"])
-    _require_note(asked["note"], set(jobs.order_by().values_list("owner", flat=True).distinct()), actor)
-    return jobs, asked["note"]
+    if "submitted_by" in fields:
+        jobs = jobs.filter(submitted_by=fields["submitted_by"])
+    _require_note(fields["note"], set(jobs.order_by().values_list("owner", flat=True).distinct()), actor)
+    return jobs, fields["note"]
 
 
 def cancel_all_team_jobs(team: Tenant, values: Any, *, actor: Actor) -> dict[str, int]:

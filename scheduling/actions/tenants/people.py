@@ -41,16 +41,16 @@ def remove_person(person: User, values: Any, *, actor: Actor) -> User:
     Removing them again deals with whatever was kept the first time.
     """
     actor.require_admin()
-    asked = validated(RemovalSpec(data=values))
+    fields = validated(RemovalSpec(data=values))
     with transaction.atomic(), group_audit_entries():
         user = end_access(person, actor=actor)
-        if asked["keep_team_tokens"]:
+        if fields["keep_team_tokens"]:
             for token in list_sponsored_tokens(user, actor):
                 take_over_token(token, actor=actor)
         else:
             for token in list_created_team_tokens(user, actor):
                 revoke_token(token, actor=actor)
-    if not asked["keep_jobs"]:  # last, so that their access has ended however long this takes
+    if not fields["keep_jobs"]:  # last, so that their access has ended however long this takes
         cancel_jobs(list_unfinished_jobs(user, actor), actor)
     return user
 
@@ -59,16 +59,16 @@ def remove_person(person: User, values: Any, *, actor: Actor) -> User:
 def offboard_member(tenant: Tenant, username: str, values: Any, *, actor: Actor) -> None:
     """Removes a member from a tenant and, if asked, deals with their jobs and tokens in it and its teams."""
     actor.require(Role.LEAD, tenant.pk)
-    asked = validated(LeaverSpec(data=values))
+    fields = validated(LeaverSpec(data=values))
     with transaction.atomic():
         remove_member(tenant, username, actor=actor)
-        if asked["revoke_tokens"]:
+        if fields["revoke_tokens"]:
             for token in list_tokens_created_in(username, tenant, actor):
                 revoke_token(token, actor=actor)
-        if asked["take_over_tokens"]:
+        if fields["take_over_tokens"]:
             for token in list_tokens_sponsored_in(username, tenant, actor):
                 take_over_token(token, actor=actor)
-    if asked["cancel_jobs"]:
+    if fields["cancel_jobs"]:
         theirs = Job.objects.filter(tenant__in=tenant.subtree(), owner__username=username)
         cancel_jobs(theirs, actor, f"{username} has left {tenant}.")
 
