@@ -54,7 +54,7 @@ class Usage:
     """The usage report of one scope. Each figure is computed when it is first read."""
 
     scope: Scope
-    parts: pl.DataFrame  # a row for each part of an attempt, with its job, labels, stop, bucket and FIGURES
+    parts: pl.DataFrame  # a row for each part of an attempt, with the columns that `measure_usage` ends with
 
     @cached_property
     def total(self) -> GpuHours:
@@ -121,6 +121,7 @@ def _build_job_usage(parts: pl.DataFrame, jobs: pl.DataFrame) -> Iterator[JobUsa
 
 
 def measure_usage(scope: Scope) -> Usage:
+    """Returns the usage report, for which it computes the GPU-hours and the cost of each part of each attempt."""
     parts = _split_and_add_rates(_select_runs(scope), scope.period).filter(col("since") < col("until")).collect()
     held = microseconds(col("until") - col("since"))
     lost = microseconds(col("until") - col("lost_since")).clip(0, held)
@@ -160,7 +161,7 @@ def _split_and_add_rates(runs: pl.LazyFrame, period: Period) -> pl.LazyFrame:
     edges = sorted({*period.edges, *rates["since"]})
     rate_in_segment = (
         pl.DataFrame({"since": edges[:-1]}, {"since": TIME})
-        .with_row_index("bucket")
+        .with_row_index("bucket")  # of the finer `edges`, until the last step below
         .join(rates.select("pool").unique(), how="cross", maintain_order="left")
         .join_asof(rates, on="since", by="pool", check_sortedness=False)
         .select("pool", "bucket", "rate")

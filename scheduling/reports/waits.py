@@ -189,6 +189,7 @@ class Waits(WaitGroup):
 
 
 def measure_waits(scope: Scope) -> Waits:
+    """Returns the wait report, of the waits that match the scope's filters as they stood at the period's end."""
     period, parameters = scope.period, scope.parameters
     waits, recorded_causes = scope.selection.read_waits(scope.now)
     filters = {**scope.filters, **{name: parameters[name] for name in ("kind", "state") if name in parameters}}

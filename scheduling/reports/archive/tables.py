@@ -4,6 +4,7 @@ Volumes are stored with these columns, so a change needs a new `volumes.FORMAT_V
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import polars as pl
@@ -57,10 +58,9 @@ def build_intervals(schema: pl.Schema, rows: Sequence[Sequence[Any]]) -> pl.Data
 
 def concat_tables(parts: Sequence[Tables]) -> Tables:
     """Appends the tables of several sets of jobs, and renumbers causes so that each still points at its wait."""
-    tables = {name: [part[name] for part in parts] for name in parts[0]}
+    tables = {name: pl.concat(part[name] for part in parts) for name in parts[0]}
     if "causes" in tables:
-        offset = 0
-        for index, part in enumerate(parts):
-            tables["causes"][index] = part["causes"].clone().replace_column(0, part["causes"]["wait"] + offset)
-            offset += len(part["waits"])
-    return {name: pl.concat(frames) for name, frames in tables.items()}
+        offsets = accumulate((len(part["waits"]) for part in parts), initial=0)
+        waits = pl.concat(part["causes"]["wait"] + offset for part, offset in zip(parts, offsets, strict=False))
+        tables["causes"] = tables["causes"].with_columns(waits)
+    return tables

@@ -1,10 +1,11 @@
-"""Cost, the ways to split a total, and the jobs and files behind it."""
+"""Cost, the breakdowns of a total, and the lists of jobs and CSV files behind it."""
 
 import csv
 import html
 import io
 import re
 
+import polars as pl
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -63,7 +64,7 @@ def test_each_hour_keeps_the_rate_of_its_time(records):
             set_rate(records, 11, rate)
 
 
-def test_borrowing_falls_on_a_teams_jobs_by_their_gpus_under_any_filter(mixed):
+def test_borrowing_is_shared_among_a_teams_jobs_by_their_gpus_under_any_filter(mixed):
     members = GpuHours(guaranteed=12, borrowed=12, lost=6, priced=18, cost=36)
     usage = measure_usage(mixed.scope(0, 5))
     assert [(*group.names, group.total) for group in usage.by("person")] == [
@@ -127,12 +128,30 @@ def test_a_name_is_never_a_formula_in_a_spreadsheet(records, client):
         assert written == {(cell, cell) for cell in names.values()}
 
 
-def test_a_lead_takes_the_figures_into_a_request(mixed, client):
+def test_a_lead_can_copy_the_figures_into_a_quota_request(mixed, client):
     client.force_login(mixed.user("lead"))
     [url] = links_in(client.get("/waits/?tenant=vision"), "/teams/vision/requests/new/")
     [reason] = Page(client.get(url)).fields["reason"]
     assert "9 to 32 GPUs: median wait 1 h" in reason
     assert "6.0 lost to stops" in reason
+
+
+def test_the_value_of_a_filter_is_not_kept_in_memory(mixed, client):
+    for subject in ("usage", "waits"):
+        assert client.get(f"/{subject}/?person=typed-once").status_code == 200
+    categories = pl.Categories().to_series().to_list()
+    assert ("member" in categories, "typed-once" in categories) == (True, False)
+
+
+def test_a_job_counts_once_in_each_group_that_it_ran_in(records):
+    job = records.job(0)
+    for start, pool in ((0, "h100"), (2, "a100"), (4, "h100")):
+        records.ran(start, start + 1.5, pool=pool, job=job, outcome="preempted")
+    records.ran(-1, 3)
+    records.ran(1, 1)  # it held nothing
+    usage = measure_usage(records.scope(0, 6))
+    assert {group.names: group.jobs for group in usage.by("pool")} == {("h100",): 2, ("a100",): 1}
+    assert [group.jobs for group in usage.by("tenant")] == [2]
 
 
 def test_more_jobs_take_no_more_queries(mixed, client):

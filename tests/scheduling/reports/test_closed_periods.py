@@ -73,7 +73,7 @@ def test_a_job_that_ran_across_a_move_is_split_at_the_move(moved):
     assert used(tenant="product") == used("chief") == used(tenant="vision", department="product") == product
 
 
-def test_so_is_a_wait_with_its_causes(moved):
+def test_a_wait_and_its_causes_are_split_at_the_teams_move(moved):
     def waited(tenant):
         waits = measure_waits(moved.scope(2, 12, tenant=tenant))
         return sorted((wait.since, wait.until, wait.state, wait.causes["quota"]) for wait in waits.each if wait.seconds)
@@ -83,7 +83,7 @@ def test_so_is_a_wait_with_its_causes(moved):
     assert waited("product") == [(at(4), at(8), "waiting", 4)]
 
 
-def test_and_so_are_budgets_and_fairness(moved):
+def test_budgets_and_fairness_are_split_at_the_teams_move(moved):
     pool, spent = moved.pool(), {"vision": 72, "research": 36, "product": 36}
     measured = measure_consumption(Pool.objects.all(), at(12))
     assert {name: measured[moved.tenant(name).pk, pool.pk].spent_hours for name in spent} == pytest.approx(spent)
@@ -149,7 +149,7 @@ FIXED = [("pools/h100/", {"name": "b", "model": "A100"}), ("tenants/vision/", {"
 FIXED += [("tiers/training/", {"name": "b"}), ("people/member/", {"username": "b"})]
 
 
-def test_no_write_route_changes_an_earlier_period_and_each_is_one_act(world):
+def test_no_write_route_changes_an_earlier_period_and_each_is_one_audited_action(world):
     departments = [{"name": "product", "kind": "department"}, {"name": "research", "members": {"dean": "lead"}}]
     change(pools=[{"name": "h100", "rate": 2}], tenants=departments)
     start, ids = world.clock.now, create_route_objects(world)

@@ -1,3 +1,5 @@
+"""The fairness report: entitlements, preemptions, and CPU and memory per GPU."""
+
 from collections import namedtuple
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""A report's period and parameters."""
+
 import pytest
 from django.utils import timezone
 

@@ -1,3 +1,5 @@
+"""Reports, pages and the API in the reader's time zone."""
+
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 

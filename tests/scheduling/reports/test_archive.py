@@ -170,6 +170,19 @@ def test_a_job_that_is_archived_while_a_report_is_read_counts_once(past_year, mo
     assert vars(measure_usage(scope).total) == pytest.approx(vars(before))
 
 
+def test_a_wait_that_is_archived_while_a_report_is_read_counts_once_with_its_causes(past_year, monkeypatch):
+    scope, extract_waits = read_scope({"period": "366d"}, SCHEDULER, past_year.clock.now), selection.extract_waits
+    before = list(measure_waits(scope).each)
+
+    def read_and_then_archive_some(*arguments):
+        waits = extract_waits(*arguments)
+        assert archive.archive_jobs(actor=SCHEDULER) == 150
+        return waits
+
+    monkeypatch.setattr(selection, "extract_waits", read_and_then_archive_some)
+    assert list(measure_waits(scope).each) == before
+
+
 def test_of_two_workers_that_archive_the_same_jobs_one_writes_nothing(past_year, monkeypatch):
     encode_table = archive.encode_table
 
