@@ -169,13 +169,13 @@ def tend_history() -> None:
 
     The lock only saves work: two at once would do no harm.
     """
-    from scheduling.control.jobs.archiving import keep_history
+    from scheduling.control.jobs.archiving import archive_and_remove_old_jobs
     from scheduling.snapshot.change_log import prune_change_log
 
     if cache.add("tending-history", True, HISTORY_LOCK_S):
         try:
             prune_change_log()
-            keep_history()
+            archive_and_remove_old_jobs()
         finally:
             cache.delete("tending-history")
 

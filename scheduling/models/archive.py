@@ -1,8 +1,10 @@
+"""The stored form of the archive."""
+
 from django.db import models
 
 
 class ArchiveVolume(models.Model):
-    """The figures of some thousands of finished jobs, in columns, as `scheduling.reports.archive` writes them."""
+    """The figures of some thousands of finished jobs, as four tables that `scheduling.reports.archive` defines."""
 
     stamp = models.UUIDField()  # new each time that jobs are added
     since = models.DateTimeField()  # the first submission

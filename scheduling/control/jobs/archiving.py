@@ -1,4 +1,4 @@
-"""One turn of looking after the past. It runs apart from the cycle, and a long backlog takes several turns."""
+"""The periodic task that archives and deletes finished jobs. It runs apart from the control cycle."""
 
 import time
 from collections.abc import Callable
@@ -10,15 +10,15 @@ from django.conf import settings
 from scheduling.actions.jobs.archive import archive_jobs, remove_old_causes, remove_old_jobs
 from tenants.actor import SCHEDULER
 
-TURN_S = 20
+TIME_LIMIT_S = 20  # for one run; a long backlog takes several
 
 
-def keep_history() -> None:
+def archive_and_remove_old_jobs() -> None:
     """Archives finished jobs, and then deletes what is older than FAIRWAY_HISTORY_DAYS."""
     steps: list[Callable[..., int]] = [archive_jobs]
-    if kept_for := timedelta(days=settings.FAIRWAY_HISTORY_DAYS):
-        steps += [partial(remove_old_jobs, kept_for), partial(remove_old_causes, kept_for)]
-    until = time.monotonic() + TURN_S
+    if retention := timedelta(days=settings.FAIRWAY_HISTORY_DAYS):
+        steps += [partial(remove_old_jobs, retention), partial(remove_old_causes, retention)]
+    deadline = time.monotonic() + TIME_LIMIT_S
     for step in steps:
-        while step(actor=SCHEDULER) and time.monotonic() < until:
+        while step(actor=SCHEDULER) and time.monotonic() < deadline:
             pass
