@@ -1,6 +1,6 @@
 """Loads a cluster's snapshot: its fleet and quotas, its runs, the places that are held, and the queue."""
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from math import inf
@@ -20,7 +20,7 @@ from scheduling.snapshot.locality import with_guaranteed_locality
 from scheduling.snapshot.quotas import to_engine_tenants
 from scheduling.snapshot.roles import get_role_planner
 from scheduling.snapshot.rows import LiveAttempt, get_live_attempts, get_tenants
-from tenants.models import Cluster
+from tenants.models import Cluster, Tenant
 from tenants.queries.entitlements import entitlements
 
 
@@ -39,9 +39,7 @@ def load_snapshot(
     """
     fleet, teams = FleetRows.load(cluster, now), get_tenants()
     status = ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
-    idling = GpuUse.objects.barred_from_borrowing([pool for pool in fleet.pools if pool.idle_bars_borrowing], now)
-    quotas = entitlements(now, fleet.pools, tenants=teams)
-    tenants = to_engine_tenants(teams, fleet.pools, quotas, load_consumption(status), status.namespace_room, idling)
+    tenants = _load_tenants(fleet, teams, status)
     last = cache.take(fleet) if cache else None
     snapshot = last.snapshot if last else build_empty_snapshot(fleet, tenants)
     if last and tenants != last.tenants:  # as they do each minute, by their past use
@@ -53,7 +51,7 @@ def load_snapshot(
     live = get_live_attempts(cluster)
     jobs = load_jobs(cluster, teams, snapshot, get_role_planner(cluster, fleet.nodes), now)
     attempts = {attempt.row.job_id: attempt for attempt in live.values() if attempt.row.job_id in jobs}
-    if last:
+    if last:  # the jobs to put into the snapshot, or to replace in it
         selected = {*last.find_changed_jobs(jobs, attempts), *snapshot.holds, *(hold.job_id for hold in held)}
     elif waiting is not None:
         selected = {*waiting, *attempts, *(hold.job_id for hold in held), *(request.job for request in requests)}
@@ -71,25 +69,40 @@ def load_snapshot(
     if last:
         update_snapshot(snapshot, selected, runs, holds, queue)
     else:
-        for pk, run in runs.items():
-            snapshot.add_run(run)
-            if attempts[pk].row.running_at and not run.stopping:
-                snapshot.pool_states[run.pool].mark_allocated(run)
-        for hold in holds.values():
-            snapshot.add_hold(hold)
-        snapshot.enqueue_all(job for job in queue.values() if queue_of is None or job.tenant in queue_of)
+        shown = (job for job in queue.values() if queue_of is None or job.tenant in queue_of)
+        _fill_snapshot(snapshot, attempts, runs.values(), holds.values(), shown)
 
-    # Neither of these can be undone, so a snapshot that has had one is not cached.
-    unbound = [
-        snapshot.runs[pk] for pk, (attempt, _) in attempts.items() if attempt.may_bind_elsewhere and not attempt.outcome
-    ]
-    for run in unbound:
-        _withhold_free_gpus(snapshot, run)
+    # Neither of these two steps can be undone, so a snapshot that has had one is not cached.
+    unbound = [pk for pk, (attempt, _) in attempts.items() if attempt.may_bind_elsewhere and not attempt.outcome]
+    for pk in unbound:
+        _withhold_free_gpus(snapshot, snapshot.runs[pk])
     book_requested_nodes(snapshot, requests)
     is_whole = last or (waiting is None and queue_of is None)
     if cache and is_whole and not (unbound or requests):
         cache.put(LoadedSnapshot(snapshot, fleet, tenants, jobs, attempts))
     return snapshot
+
+
+def _load_tenants(fleet: FleetRows, teams: Mapping[int, Tenant], status: ClusterStatus) -> list[types.Tenant]:
+    idling = GpuUse.objects.barred_from_borrowing([pool for pool in fleet.pools if pool.idle_bars_borrowing], fleet.now)
+    quotas = entitlements(fleet.now, fleet.pools, tenants=teams)
+    return to_engine_tenants(teams, fleet.pools, quotas, load_consumption(status), status.namespace_room, idling)
+
+
+def _fill_snapshot(
+    snapshot: Snapshot,
+    attempts: Mapping[int, LiveAttempt],
+    runs: Iterable[types.Run],
+    holds: Iterable[types.Hold],
+    queue: Iterable[types.Job],
+) -> None:
+    for run in runs:
+        snapshot.add_run(run)
+        if attempts[run.job.id].row.running_at and not run.stopping:
+            snapshot.pool_states[run.pool].mark_allocated(run)
+    for hold in holds:
+        snapshot.add_hold(hold)
+    snapshot.enqueue_all(queue)
 
 
 def _to_engine_run(snapshot: Snapshot, queued: types.Job, live: LiveAttempt, pools: Mapping[int, str]) -> types.Run:

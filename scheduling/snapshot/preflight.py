@@ -80,5 +80,6 @@ def load_preflight_results(cluster: Cluster) -> PreflightResults:
     """Returns the stored results. A job that needs a preflight and has had none is UNCHECKED."""
     if cluster.is_simulated:
         return PreflightResults({}, PASSED)
+    stored: dict[str | None, PreflightResult]
     stored = {row.key: PreflightResult.of(row) for row in cluster.preflights.all()}
     return PreflightResults({**stored, "": PASSED}, UNCHECKED)

@@ -1,7 +1,7 @@
 """The database triggers that add every write to a cached table to the change log.
 
 Triggers, unlike Django's signals, also see `QuerySet.update`, bulk writes and raw SQL, and they commit or roll back
-with the write itself.
+with the write itself. Only TRUNCATE passes them by: whoever truncates one of these tables truncates the log too.
 """
 
 from collections.abc import Iterator

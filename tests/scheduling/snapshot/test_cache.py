@@ -169,6 +169,17 @@ def test_everything_is_reloaded_from_another_database_that_has_the_same_log(name
     assert read_changes([Job], cursor._replace(database="restored"))[1] is None
 
 
+def test_entries_that_a_dump_brought_from_a_busier_server_hide_no_write(names):
+    Change.objects.create(position=10**15, token=1, table=Job._meta.db_table, row_id=0)
+    names()
+    rename("a", "renamed")
+
+    prune_change_log()
+
+    assert names() == (["renamed", "b", "c"], ["renamed"])
+    assert Change.objects.filter(position=10**15).exists() == (connection.vendor == "sqlite")
+
+
 def test_a_migration_restores_a_lost_trigger_and_caches_then_reload(transactional_db, names):
     with connection.cursor() as cursor:
         on_table = " ON scheduling_job" * (connection.vendor == "postgresql")
