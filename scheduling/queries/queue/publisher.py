@@ -62,7 +62,11 @@ def get_waits(jobs: Iterable[Job], *, allow_pending: bool = False) -> dict[int, 
     waits = explain_throttled(jobs)
     for queued in group_queued_by_cluster(jobs).values():
         cluster = queued[0].cluster
-        waits |= _get_in_busy_cluster(cluster, queued, allow_pending) if _is_busy(cluster) else explain_waiting(queued)
+        is_long = _has_long_queue(cluster)
+        if is_long or _is_busy(cluster):
+            waits |= _get_in_busy_cluster(cluster, queued, is_long, allow_pending)
+        else:
+            waits |= explain_waiting(queued)
     return waits
 
 
@@ -117,8 +121,9 @@ def _estimate_queue(
     return estimates | alone
 
 
-def _get_in_busy_cluster(cluster: Cluster, jobs: list[Job], allow_pending: bool) -> dict[int, Wait]:
-    is_long, is_single = _has_long_queue(cluster), len(jobs) == 1
+def _get_in_busy_cluster(cluster: Cluster, jobs: list[Job], is_long: bool, allow_pending: bool) -> dict[int, Wait]:
+    """Returns the jobs' published waits if all have one, and otherwise explains the jobs with few or no estimates."""
+    is_single = len(jobs) == 1
     known: dict[int, Wait] = {}
     with suppress(RedisError):
         _watch(cluster, jobs if is_long or is_single else [])  # a list makes do with the joint search's estimates
@@ -133,6 +138,7 @@ def _get_in_busy_cluster(cluster: Cluster, jobs: list[Job], allow_pending: bool)
 
 
 def _with_estimate_from(earlier: Wait | None, wait: Wait) -> Wait:
+    """Returns the wait with the estimate of an earlier one, if its own is pending."""
     if earlier is None or not wait.estimate_is_pending:
         return wait
     return replace(earlier, code=wait.code, text=wait.text, figures=wait.figures, position=wait.position)

@@ -87,7 +87,7 @@ def grow(world, stopped, numbers):
 @pytest.mark.slow
 def test_a_thousand_rows_take_no_more_queries_than_ten(world, visit, monkeypatch):
     monkeypatch.setattr(
-        "scheduling.engine.explain.estimates.MOST_STEPS", 0
+        "scheduling.engine.explain.estimates.MAX_ESTIMATE_STEPS", 0
     )  # the engine is slow at this size, and pure
     ids, admin = create_route_objects(world), visit("admin").client
     stopped = live_a_little(world)
