@@ -38,7 +38,6 @@ def queue(world, count, **values):
     return running
 
 
-@pytest.mark.races  # for its PostgreSQL run
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("act", ACTS)
 def test_ending_many_jobs_takes_few_statements_and_commits_as_it_goes(world, monkeypatch, act):
@@ -79,7 +78,6 @@ def test_the_cycle_cancels_the_jobs_left_by_an_interrupted_team_removal(world, m
     }
 
 
-@pytest.mark.races  # for its PostgreSQL run
 def test_after_an_outage_every_lease_gets_one_more_term(world, monkeypatch):
     monkeypatch.setattr(deadlines, "MAX_PER_CYCLE", 60)
     queue(world, 120, lease="5m")

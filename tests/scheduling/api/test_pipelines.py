@@ -1,6 +1,5 @@
 """What a pipeline relies on: bounded waits, leases, replacement, bulk submission and a result to act on."""
 
-import pytest
 from django.urls import reverse
 
 from portal.cli.client.submit import _show_dry_run
@@ -112,7 +111,6 @@ def test_a_token_that_may_not_cancel_replaces_only_its_own_jobs(world):
     assert set(Job.objects.unfinished().values_list("pk", flat=True)) == {theirs.pk, newest}
 
 
-@pytest.mark.races  # for its PostgreSQL run: the lookup's SQL differs
 def test_labels_match_as_text(world, api):
     labels = {"branch": "a=b", "7": "true", 'x"y.z__in': "null", "empty": ""}
     wanted = world.submit(labels=labels)

@@ -26,6 +26,7 @@ LARGE = {
 PAGES = ("/", "/jobs/", "/teams/vision/", "/teams/vision/queue/", "/usage/")
 
 
+@pytest.mark.sqlite_only  # PostgreSQL stores large values apart from their rows
 def test_large_fields_are_the_last_columns_of_their_tables(db):
     """If this fails, a migration has added a column behind them. End it with `MoveColumnsLast`."""
     for model in filter(large_fields_of, apps.get_models()):
@@ -61,7 +62,6 @@ def test_a_queue_of_large_jobs_takes_no_more_memory_than_a_few_of_them(world, vi
     assert peak < JOBS * SIZE / 3
 
 
-@pytest.mark.races  # for its PostgreSQL run
 def test_a_page_of_the_api_holds_fewer_jobs_if_they_are_large(world, monkeypatch):
     monkeypatch.setattr(pagination, "MAX_CHARACTERS", 1.5 * SIZE)
     ids, pages, path = [world.submit(env={"A": TEXT}).pk for _ in range(5)], [], "jobs/"

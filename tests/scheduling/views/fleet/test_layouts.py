@@ -34,7 +34,8 @@ def test_the_editor_offers_only_legal_mixes_and_starts_a_change(world, visit):
     world.run_for(600, step=200)
     assert Node.objects.get(name="node-003").layout == Layout.of(text.split() for text in form["card"])
     listed = admin.open("/admin/layouts/").part("nodes")
-    assert f"2 nodes H100-80GB in lab Each offers {OFFER}." in listed
+    offer = re.search(r"2 nodes H100-80GB in lab Each offers (.*?)\. ", listed)[1]
+    assert sorted(offer.split(", ")) == sorted(OFFER.split(", "))  # PostgreSQL's jsonb reorders the stored profiles
     assert "It offers 24 time slices" in listed
     for page in map(admin.open, (url, "/admin/layouts/", f"/admin/layouts/changes/{LayoutChange.objects.last().pk}/")):
         assert not re.search(r"<style|<[^>]+ (style|on[a-z]+)=|<script(?![^>]* src=)", page.html)
