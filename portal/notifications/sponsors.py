@@ -7,8 +7,8 @@ from tenants.access import describe_lost_rights, get_cached_actor
 from tenants.actor import Actor, Role
 
 
-def why_suspended(webhook: Webhook, now: datetime, known: dict[int, Actor] | None = None) -> str:
-    """Returns why the webhook is suspended, or "" if it is not. `known` caches people's rights."""
+def why_suspended(webhook: Webhook, now: datetime, cache: dict[int, Actor] | None = None) -> str:
+    """Returns why the webhook is suspended, or "" if it is not. `cache` caches people's rights."""
     token, sponsor = webhook.token, webhook.sponsor
     if webhook.tenant_id is None:
         return ""
@@ -16,6 +16,6 @@ def why_suspended(webhook: Webhook, now: datetime, known: dict[int, Actor] | Non
         return f"The token that added it, {token.name}, has expired or been revoked."
     if sponsor is None:
         return "" if token else f"Nobody answers for it since {webhook.created_by} added it."
-    if get_cached_actor({} if known is None else known, sponsor, now).has_role(Role.LEAD, webhook.tenant_id):
+    if get_cached_actor({} if cache is None else cache, sponsor, now).has_role(Role.LEAD, webhook.tenant_id):
         return ""
     return f"Its sponsor, {sponsor}, {describe_lost_rights(sponsor, now)}."

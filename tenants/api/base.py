@@ -54,8 +54,8 @@ class Endpoint(viewsets.GenericViewSet[Any]):
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
-        if isinstance(holder := cast(object, request.auth), Actor) and holder.warning:
-            self.headers["Fairway-Warning"] = quote(holder.warning, safe=" ,@+")  # a name need not be ASCII
+        if isinstance(actor := cast(object, request.auth), Actor) and actor.warning:
+            self.headers["Fairway-Warning"] = quote(actor.warning, safe=" ,@+")  # a name need not be ASCII
         if "\0" in request.path:
             raise NotFound
         if "Transfer-Encoding" in request.headers and not request.headers.get("Content-Length"):

@@ -123,9 +123,9 @@ def why_illegal(card: Card | None, mix: Mapping[str, int]) -> str:
     if sum(profile.has_media_engines for profile in profiles) > 1:
         return "Only one slice of a card can have its media engines."
     for kind in ("compute", "memory"):
-        wanted, has = sum(getattr(p, f"{kind}_slices") for p in profiles), getattr(card, f"{kind}_slices")
-        if wanted > has:
-            return f"These need {wanted} {kind} slices, and the {card.name} has {has}."
+        needed, has = sum(getattr(p, f"{kind}_slices") for p in profiles), getattr(card, f"{kind}_slices")
+        if needed > has:
+            return f"These need {needed} {kind} slices, and the {card.name} has {has}."
     return ""
 
 

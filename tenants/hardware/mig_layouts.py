@@ -176,12 +176,12 @@ def _distribute_slices(card: Card, slices: Mapping[str, int], cards: int) -> tup
 
     @cache
     def share(left: tuple[int, ...], among: int) -> tuple[Mix, ...] | None:
-        wanted = [profile for profile, count in zip(profiles, left, strict=True) for _ in range(count)]
+        needed = [profile for profile, count in zip(profiles, left, strict=True) for _ in range(count)]
         if (
             min(left) < 0
-            or len(wanted) < among
-            or sum(profile.memory_slices for profile in wanted) > among * card.memory_slices
-            or sum(profile.compute_slices for profile in wanted) > among * card.compute_slices
+            or len(needed) < among
+            or sum(profile.memory_slices for profile in needed) > among * card.memory_slices
+            or sum(profile.compute_slices for profile in needed) > among * card.compute_slices
         ):
             return None
         if not among:

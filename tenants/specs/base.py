@@ -24,8 +24,10 @@ class StrictSerializer(serializers.Serializer[Any]):
         fields = super().get_fields()
         for field in fields.values():
             if isinstance(field, serializers.ChoiceField):
-                told = f"{field.error_messages['invalid_choice']} The choices are {', '.join(map(str, field.choices))}."
-                field.error_messages = {**field.error_messages, "invalid_choice": told}
+                message = (
+                    f"{field.error_messages['invalid_choice']} The choices are {', '.join(map(str, field.choices))}."
+                )
+                field.error_messages = {**field.error_messages, "invalid_choice": message}
         return fields
 
     def to_internal_value(self, data: Any) -> Any:

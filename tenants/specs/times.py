@@ -57,7 +57,7 @@ class Start(Time):
     """The start of something that is yet to happen, so a time in the past is refused."""
 
     def __init__(self, *, if_absent: str, allow_today: bool = False, **options: Any) -> None:
-        """`if_absent` says when it starts otherwise. Today's date alone has begun, and passes with `allow_today`."""
+        """Takes the words for when it starts `if_absent`. With `allow_today`, today's date alone is not in the past."""
         super().__init__(required=False, allow_null=True, help_text=f"{if_absent.capitalize()}, if absent.", **options)
         self.if_absent, self.allow_today = if_absent, allow_today
 

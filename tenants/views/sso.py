@@ -44,8 +44,8 @@ def start(request: HttpRequest) -> HttpResponse:
 
     It is a link, since browsers apply the policy's `form-action 'self'` to a form's redirects.
     """
-    wanted = request.GET.get("next", "")
-    return _to_provider(request, wanted if url_has_allowed_host_and_scheme(wanted, request.get_host()) else "/")
+    next_url = request.GET.get("next", "")
+    return _to_provider(request, next_url if url_has_allowed_host_and_scheme(next_url, request.get_host()) else "/")
 
 
 @require_POST

@@ -17,6 +17,8 @@ from scheduling.simulator.runner import Policy
 
 
 class CauseLog:
+    """Records why jobs wait during the replay, and stores that as `CauseSpan` rows."""
+
     def __init__(self) -> None:
         self.readings: list[tuple[float, dict[int, Cause]]] = []  # by the job's position in the history
         self._counts = 0, 0
@@ -54,7 +56,9 @@ class CauseLog:
         CauseSpan.objects.bulk_create(spans)
 
 
-class GroundsLog:
+class EvidenceLog:
+    """Records the quota usage behind each preemption in the replay."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.found: dict[tuple[int, float], list[QuotaEvidence]] = {}  # by the stopped job and the time of its notice

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from random import Random
 
-from portal.demo.history.recorders import CauseLog, GroundsLog
+from portal.demo.history.recorders import CauseLog, EvidenceLog
 from portal.demo.job_specs import RESTORE_S, SAVE_S
 from portal.demo.scenario import HELD_BY_ITS_LIMIT, LENDER, MAX_DEMAND, TEAMS
 from scheduling.simulator.generate import HOUR, NODE_GPUS, Submission, sweep, workload
@@ -39,7 +39,7 @@ class History:
     ends_at: datetime
     jobs: list[PastJob]  # in order of submission
     causes: CauseLog
-    grounds: GroundsLog
+    evidence: EvidenceLog
 
     def moment(self, time_s: float) -> datetime:
         """Converts a time on the replay's clock to a date."""
@@ -55,11 +55,11 @@ def simulate_history(cluster: Cluster, now: datetime) -> History:
     )
     attempts, causes = defaultdict(list), CauseLog()
     trace = Trace(tuple(jobs), _quotas(cluster, now), _nodes(cluster))
-    grounds = GroundsLog(causes.plan)
-    for attempt in replay(trace, grounds.plan, until=END_S).attempts:
+    evidence = EvidenceLog(causes.plan)
+    for attempt in replay(trace, evidence.plan, until=END_S).attempts:
         attempts[int(attempt.job.job)].append(attempt)
     past = [PastJob(job, pool, attempts[position]) for position, (pool, job) in enumerate(submitted)]
-    return History(now.replace(microsecond=0), past, causes, grounds)
+    return History(now.replace(microsecond=0), past, causes, evidence)
 
 
 def _submissions(pool: str) -> list[Submission]:
@@ -72,14 +72,14 @@ def _submissions(pool: str) -> list[Submission]:
         past_its_limit = replace(HELD_BY_ITS_LIMIT, sweep_gpus=HELD_BY_ITS_LIMIT.sweep_gpus + NODE_GPUS)
         trials = sweep(past_its_limit, END_S - HOUR / 3, Random(SEED))
         queued = [replace(trial, duration_s=trial.duration_s + 2 * HOUR) for trial in trials]
-    room, lenders_room, kept = MAX_DEMAND[pool], 2 * LENDER.target_gpus, []
+    room, lenders_room, jobs_that_fit = MAX_DEMAND[pool], 2 * LENDER.target_gpus, []
     for job in queued + jobs:
         lasting_gpus = job.total_gpus if job.submit_s + job.duration_s > END_S else 0
         lenders_gpus = lasting_gpus if job.team == LENDER.name else 0
         if lasting_gpus <= room and lenders_gpus <= lenders_room:
             room, lenders_room = room - lasting_gpus, lenders_room - lenders_gpus
-            kept.append(job)
-    return kept
+            jobs_that_fit.append(job)
+    return jobs_that_fit
 
 
 def _quotas(cluster: Cluster, now: datetime) -> tuple[TraceTenant, ...]:

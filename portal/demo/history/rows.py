@@ -144,10 +144,10 @@ class _Writer:
         if run.notice_s is None or run.for_job is None:
             _succeed(job, attempt, ended_at)
             return
-        grounds = self.history.grounds.found.get((int(run.job.job), run.notice_s), ())
+        evidence = self.history.evidence.found.get((int(run.job.job), run.notice_s), ())
         preemptor, notice_at = self.jobs[int(run.for_job.job)], self.at(run.notice_s)
         with Changes() as changes:
-            preempt(changes, job, attempt, PreemptionReason(run.reason), preemptor, notice_at, grounds)
+            preempt(changes, job, attempt, PreemptionReason(run.reason), preemptor, notice_at, evidence)
             if job.saves_on_notice:
                 path, step = _saved_after(run, run.kept_s)
                 record_checkpoint(changes, job, attempt, path, step, notice_at, ended_at, actor_for_attempt(attempt))

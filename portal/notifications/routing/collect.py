@@ -46,7 +46,7 @@ def collect_notifications(*, first_look_back: timedelta = FIRST_LOOK_BACK) -> No
     since = now - first_look_back if is_first else None
 
     events, bookmarks = _read_logs(progress.bookmarks, since, now)
-    conditions = [condition for watch in CONDITION_SOURCES for condition in _read_or_log(watch, now)]
+    conditions = [condition for source in CONDITION_SOURCES for condition in _read_or_log(source, now)]
     begun = [condition.event for condition in conditions if condition.event and condition.key not in progress.told]
     # A condition that already holds on the first run is not new, but a reminder is still of use.
     events += [item for item in begun if not is_first or item.topic.kind == Kind.EXPIRIES]
@@ -80,8 +80,8 @@ def _update_notified(told: Mapping[str, Any], conditions: Iterable[Condition], n
     """Returns the conditions not to notify of again: those that hold now, or ended within their quiet time."""
     clock = now.timestamp()
     over = {key: [quiet_s, since or clock] for key, (quiet_s, since) in told.items()}
-    kept = {key: [quiet_s, since] for key, (quiet_s, since) in over.items() if clock - since < quiet_s}
-    return kept | {condition.key: [condition.quiet_s, None] for condition in conditions}
+    recent = {key: [quiet_s, since] for key, (quiet_s, since) in over.items() if clock - since < quiet_s}
+    return recent | {condition.key: [condition.quiet_s, None] for condition in conditions}
 
 
 def _read_or_log(read: Callable[[Any], Iterable[Found]], subject: object) -> list[Found]:

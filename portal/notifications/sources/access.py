@@ -28,11 +28,11 @@ class Sponsored(NamedTuple):
     row: Token | Webhook
     page: str  # the route on which a lead takes it over
 
-    def problem(self, at: datetime, known: dict[int, Actor]) -> str:
+    def problem(self, at: datetime, cache: dict[int, Actor]) -> str:
         """Returns why it is suspended or demoted at this time, or "" if it is not."""
         if isinstance(self.row, Webhook):
-            return why_suspended(self.row, at, known)
-        if self.row.sponsor is None or effective_token_role(self.row, at, known) == self.row.role:
+            return why_suspended(self.row, at, cache)
+        if self.row.sponsor is None or effective_token_role(self.row, at, cache) == self.row.role:
             return ""
         return f"Its sponsor, {self.row.sponsor}, {describe_lost_rights(self.row.sponsor, at)}."
 
@@ -76,10 +76,10 @@ def lapsing_sponsors(now: datetime) -> Iterator[Condition]:
     webhooks = Webhook.objects.exclude(tenant=None).filter(tenant__removed_at=None).defer("url", "secret")
     sponsored = [Sponsored(token, "team-people") for token in tokens]
     sponsored += [Sponsored(row, "team-notifications") for row in webhooks.select_related("tenant", "sponsor", "token")]
-    known = actors_for({each.row.sponsor for each in sponsored if each.row.sponsor}, now)
+    cache = actors_for({each.row.sponsor for each in sponsored if each.row.sponsor}, now)
     for each in sponsored:
         sponsor = each.row.sponsor
-        if problem := each.problem(now, known):
+        if problem := each.problem(now, cache):
             yield each.condition("gone", SPONSOR_GONE, "needs a new sponsor", problem)
         elif sponsor and (due := _reminders_due(sponsor, now)):
             end = sponsor.sso_expires_at

@@ -48,8 +48,8 @@ STOPS: dict[str, tuple[Topic, str]] = {
 def filter_relevant(events: QuerySet[JobEvent]) -> QuerySet[Any]:
     """Keeps the job events that people are notified of, each with the outcome of the attempt that it stopped."""
     stopping = Attempt.objects.filter(job=OuterRef("job"), notice_at__lte=OuterRef("at")).order_by("-number")
-    told = events.filter(action__in=[*EVENT_TOPICS, "notice"]).select_related("job")
-    return told.annotate(outcome=Subquery(stopping.values("outcome")[:1]))
+    relevant = events.filter(action__in=[*EVENT_TOPICS, "notice"]).select_related("job")
+    return relevant.annotate(outcome=Subquery(stopping.values("outcome")[:1]))
 
 
 def read_events(job_event: JobEvent) -> Iterator[Event]:
