@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduling.actions.jobs import submit, sweeps
+from scheduling.actions.jobs import drafts, sweeps
 from scheduling.actions.tenants.remove import remove_tenant
 from scheduling.models import Job
 from tenants.actions.access.people import issue_password
@@ -87,7 +87,7 @@ def test_a_submission_during_its_teams_removal_leaves_no_waiting_job(world, monk
 
         return checked
 
-    for module, last_check in ((submit, "check_feasible"), (sweeps, "_draft_variants")):
+    for module, last_check in ((drafts, "check_feasible"), (sweeps, "_draft_variants")):
         monkeypatch.setattr(module, last_check, removing_after(getattr(module, last_check)))
     body = {"jobs/": JOB, "jobs/bulk/": {"jobs": [JOB]}, "sweeps/": sweep}.get(path)
     assert member.post(path.format(earlier), body).problem == (409, "tenant_removed", None)
