@@ -1,4 +1,4 @@
-"""GPU-hours and queue waits, with the same parameters and figures as the pages."""
+"""Routes for the usage and wait reports, with the same parameters and figures as the pages."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -117,7 +117,7 @@ class WaitsJobsView(APIView):
 
 class Export(APIView):
     def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        """A client may ask for text/csv, though a refusal is JSON."""
+        """Accepts any Accept header, since a client may ask for text/csv while errors are JSON."""
         return super().perform_content_negotiation(request, force=True)
 
 
@@ -151,7 +151,7 @@ def _answer(serializer: type[serializers.Serializer[Any]], scope: Scope, found: 
 def _page(
     request: Request, scope: Scope, rows: Sequence[Any], write: Callable[[Sequence[Any], Scope], Iterable[Record]]
 ) -> Record:
-    """The next page names the period's exact ends, so that time passing reorders nothing."""
+    """Returns one page of the rows. The next page's link fixes the period's ends, so that rows keep their order."""
     number, size = scope.parameters["page"], scope.parameters["page_size"]
     query = {name: value for name, value in request.query_params.dict().items() if name != "period"}
     query |= {"start": scope.period.start.isoformat(), "end": scope.period.end.isoformat(), "page": str(number + 1)}

@@ -13,7 +13,7 @@ class BucketSerializer(serializers.Serializer[Any]):
 
 
 class ReadyMade(serializers.Serializer[Any]):
-    # An answer can hold thousands, so they are not gone over field by field.
+    # Passes finished dicts through: a report has thousands, too many to serialize field by field.
     def to_representation(self, instance: Any) -> Any:
         return instance
 
