@@ -81,12 +81,13 @@ def measure_consumption(
     return {(tenant, pool_ids[pool]): Consumption(*figures) for tenant, pool, *figures in totals.iter_rows()}
 
 
-def measure_billed_gpus(tenant: Tenant, pool: Pool, edges: Sequence[datetime]) -> list[float]:
-    """Returns the mean GPUs that counted against a tenant's budget between each two of these times."""
-    runs = Selection(edges[0], teams=TreeHistory().time_under({tenant.pk}), pools=[pool.name]).read_runs()
+def measure_billed_gpus(tenant: Tenant, pool: Pool, start: datetime, step: timedelta, steps: int) -> list[float]:
+    """Returns the mean GPUs that counted against a tenant's budget in each of so many steps."""
+    runs = Selection(start, teams=TreeHistory().time_under({tenant.pk}), pools=[pool.name]).read_runs()
     billed = runs.with_columns(team=tenant.pk, until=pl.max_horizontal("since", USEFUL_UNTIL))
-    means = compute_mean_gpus(billed, edges)["mean_gpus"].to_list()
-    return means[0] if means else [0.0] * (len(edges) - 1)
+    edges = [index * step / timedelta.resolution for index in range(steps + 1)]
+    means = compute_mean_gpus(billed, start, edges)["mean_gpus"].to_list()
+    return means[0] if means else [0.0] * steps
 
 
 def serialize_consumption(measured: Mapping[Key, Consumption]) -> list[list[float]]:

@@ -36,19 +36,20 @@ def split_into_buckets(intervals: pl.LazyFrame, edges: Sequence[datetime]) -> pl
     return parts.with_columns(until=pl.max_horizontal("since", pl.min_horizontal("until", end)))
 
 
-def compute_mean_gpus(intervals: pl.LazyFrame, edges: Sequence[datetime]) -> pl.DataFrame:
+def compute_mean_gpus(intervals: pl.LazyFrame, zero: datetime, edges: Sequence[float]) -> pl.DataFrame:
     """Returns a row for each `team` and `pool`, whose `mean_gpus` lists the mean of its `gpus` in each bucket.
 
-    It adds up the changes at the intervals' ends, so a long interval costs no more than a short one.
+    The buckets' `edges` are microseconds after `zero`, so that equal buckets need not be a whole number of them. This
+    adds up the changes at the intervals' ends, so a long interval costs no more than a short one.
     """
-    times, keys = pl.Series(edges, dtype=TIME), ("team", "pool")
+    times, keys = pl.Series(edges, dtype=pl.Float64), ("team", "pool")
     start, end = pl.lit(times).gather(col("bucket")), pl.lit(times).gather(col("bucket") + 1)
-    elapsed = microseconds(col("at") - start) / microseconds(end - start).clip(lower_bound=1)
+    elapsed = (col("at") - start) / (end - start)
     rises = intervals.select(*keys, "gpus", at="since")
     falls = intervals.select(*keys, -col("gpus"), at="until")
     changes = (
         pl.concat([rises, falls])
-        .with_columns(col("at").clip(edges[0], edges[-1]))
+        .with_columns(at=microseconds(col("at") - zero).clip(edges[0], edges[-1]))
         .with_columns(bucket=_find_bucket(col("at"), times))
         .with_columns(too_early=col("gpus") * elapsed)  # what counting a change from the bucket's start would add
         .group_by(*keys, "bucket")

@@ -66,8 +66,7 @@ def list_burn_downs(actor: Actor, tenant: Tenant, now: datetime) -> list[BurnDow
 def _burn_down(usage: QuotaUsage, now: datetime) -> BurnDown:
     step = timedelta(seconds=usage.quota.budget.window_s) / STEPS
     start, step_hours = now - 2 * STEPS * step, step / timedelta(hours=1)
-    edges = [start + index * step for index in range(2 * STEPS + 1)]
-    held = [*measure_billed_gpus(usage.tenant, usage.pool, edges), *[usage.used] * STEPS]
+    held = [*measure_billed_gpus(usage.tenant, usage.pool, start, step, 2 * STEPS), *[usage.used] * STEPS]
     total = [0, *accumulate(gpus * step_hours for gpus in held)]
     balances = [
         Balance(start + edge * step, (usage.budget_hours or 0) - (total[edge] - total[edge - STEPS]))

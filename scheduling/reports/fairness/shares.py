@@ -7,7 +7,7 @@ of each slot's time.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -73,9 +73,9 @@ def measure_shares(scope: Scope, runs: pl.DataFrame) -> list[Share]:
     period, tree = scope.period, TreeHistory()
     pools = {pool.pk: pool for pool in ([scope.pool] if scope.pool else Pool.objects.all())}
     stretches = list(_split_at_moves(period, tree))
-    edges = [*(edge for slots in stretches for edge in slots.starts), period.end]
+    edges = [0.0, *(end for slots in stretches for end in slots.list_ends(period.start))]
     held, asked, guaranteed = (
-        _compute_gpus_per_slot(table, edges, pools)
+        _index_by_pool_and_tenant(compute_mean_gpus(table, period.start, edges), pools)
         for table in (runs.lazy(), scope.selection.read_demands(), load_guarantees(period).lazy())
     )
     quotas = _QuotaHistory(period, tree.tenants)
@@ -121,9 +121,10 @@ class _Slots:
     first: int  # the index of its first slot among all the period's
     count: int
 
-    @property
-    def starts(self) -> list[datetime]:
-        return [self.start + (self.end - self.start) * index / self.count for index in range(self.count)]
+    def list_ends(self, zero: datetime) -> PerSlot:
+        """Returns the end of each slot, in microseconds after `zero`."""
+        start, end = ((moment - zero) / timedelta.resolution for moment in (self.start, self.end))
+        return np.linspace(start, end, self.count + 1)[1:]
 
     @property
     def sample_times(self) -> PerSlot:
@@ -250,11 +251,7 @@ def _split_at_moves(period: Period, tree: TreeHistory) -> Iterator[_Slots]:
         first += count
 
 
-def _compute_gpus_per_slot(
-    intervals: pl.LazyFrame, edges: Sequence[datetime], pools: Mapping[int, Pool]
-) -> dict[int, dict[int, PerSlot]]:
-    """Returns the mean GPUs of these intervals in each slot, by the ids of the pool and then of the tenant."""
-    means = compute_mean_gpus(intervals, edges)
+def _index_by_pool_and_tenant(means: pl.DataFrame, pools: Mapping[int, Pool]) -> dict[int, dict[int, PerSlot]]:
     by_pool: dict[str, dict[int, PerSlot]] = defaultdict(dict)
     for tenant, pool, gpus in zip(means["team"], means["pool"], means["mean_gpus"].to_numpy(), strict=True):
         by_pool[pool][tenant] = gpus

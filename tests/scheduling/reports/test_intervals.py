@@ -49,7 +49,8 @@ def test_mean_gpus_are_the_gpu_time_in_each_bucket_over_its_length():
             expected[team][bucket] += gpus * ((end - start) / lengths[bucket])
 
     table = pl.LazyFrame(rows, ["team", "pool", "gpus", "since", "until"], orient="row")
-    means = dict(compute_mean_gpus(table, period.edges).select("team", "mean_gpus").iter_rows())
+    edges = [(edge - START) / timedelta.resolution for edge in period.edges]
+    means = dict(compute_mean_gpus(table, START, edges).select("team", "mean_gpus").iter_rows())
 
     assert means == {team: pytest.approx(series) for team, series in expected.items()}
 
