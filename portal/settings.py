@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import django_stubs_ext
 
 from portal.config import environment as env
-from portal.config import servers, sso
+from portal.config import services
 from portal.config.datadir import ASSETS, DATABASE_FILE, data_dir, secret_key
-from portal.config.mail import read_mail_server
+from portal.config.services import read_mail_server
 
 django_stubs_ext.monkeypatch()
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts a thread for each core, which nothing here uses
@@ -111,7 +111,7 @@ WHITENOISE_USE_FINDERS = True
 
 DATABASES: dict[str, dict[str, Any]]
 if env.get_str("DATABASE_URL"):
-    DATABASES = {"default": servers.parse_database_url(env.get_str("DATABASE_URL"))}
+    DATABASES = {"default": services.parse_database_url(env.get_str("DATABASE_URL"))}
 else:
     DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / DATABASE_FILE}}
 DATABASES["default"] |= {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
@@ -125,7 +125,7 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-REDIS_URL = servers.parse_redis_url(env.get_str("REDIS_URL"))
+REDIS_URL = services.parse_redis_url(env.get_str("REDIS_URL"))
 CACHES: dict[str, dict[str, Any]]
 if REDIS_URL:
     CACHES = {"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": REDIS_URL}}
@@ -135,7 +135,7 @@ else:
     CACHES = {"default": _local}
 CELERY_BROKER_URL = REDIS_URL or "memory://localhost"
 CELERY_BROKER_TRANSPORT_OPTIONS = (
-    {"socket_timeout": servers.TIMEOUT_S, "socket_connect_timeout": servers.TIMEOUT_S, "socket_keepalive": True}
+    {"socket_timeout": services.TIMEOUT_S, "socket_connect_timeout": services.TIMEOUT_S, "socket_keepalive": True}
     if REDIS_URL
     else {"polling_interval": 0.05}
 )
@@ -173,7 +173,7 @@ FAIRWAY_OIDC_ADMIN_GROUPS = env.get_list("FAIRWAY_OIDC_ADMIN_GROUPS")
 FAIRWAY_OIDC_ALLOWED_GROUPS = env.get_list("FAIRWAY_OIDC_ALLOWED_GROUPS")
 FAIRWAY_OIDC_SESSION_HOURS = env.get_int("FAIRWAY_OIDC_SESSION_HOURS", 12, least=1)
 FAIRWAY_OIDC_TRUST_DAYS = env.get_int("FAIRWAY_OIDC_TRUST_DAYS", 30, least=1)
-SOCIALACCOUNT_PROVIDERS = sso.read_providers(FAIRWAY_OIDC_ISSUER)
+SOCIALACCOUNT_PROVIDERS = services.read_providers(FAIRWAY_OIDC_ISSUER)
 SOCIALACCOUNT_ADAPTER = "tenants.views.sso.Adapter"
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme or "http"  # of the redirect URI
 

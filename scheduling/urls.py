@@ -3,12 +3,12 @@
 from django.urls import path, register_converter
 from django.urls.converters import SlugConverter, StringConverter
 
+from scheduling.views import home
 from scheduling.views.fleet import cluster, cordons, editors, fleet_map, gpu_use, layouts, maintenance, pools
-from scheduling.views.home import alerts, overview
 from scheduling.views.jobs import job_pages, job_templates, submit, sweeps
-from scheduling.views.quotas import changes, grants, requests, what_ifs
+from scheduling.views.quotas import changes, grants, requests
 from scheduling.views.reports import fairness, usage
-from scheduling.views.tenants import isolation, members, new_tenant, removed_tenants, team_queue, tenant_pages
+from scheduling.views.tenants import lifecycle, members, team_queue, tenant_pages
 from scheduling.views.tenants.people import person_detail
 
 
@@ -35,10 +35,10 @@ urlpatterns = [
     path("admin/pools/<slug:name>/edit/", editors.edit_pool, name="pool-edit"),
     path("admin/tiers/new/", editors.edit_tier, name="tier-new"),
     path("admin/tiers/<slug:name>/edit/", editors.edit_tier, name="tier-edit"),
-    path("", overview.home, name="home"),
+    path("", home.home, name="home"),
     path("jobs/", job_pages.job_list, name="jobs"),
-    path("jobs/needs-you/", alerts.needs_you, name="needs-you"),
-    path("jobs/dismiss/", alerts.dismiss, name="failures-dismiss"),
+    path("jobs/needs-you/", home.needs_you, name="needs-you"),
+    path("jobs/dismiss/", home.dismiss, name="failures-dismiss"),
     path("jobs/new/", submit.new_job, name="job-new"),
     path("jobs/check/", submit.check_job, name="job-check"),
     path("jobs/<int:pk>/", job_pages.job_detail, name="job"),
@@ -70,7 +70,7 @@ urlpatterns = [
     path("requests/", requests.inbox, name="requests"),
     path("requests/<int:pk>/", requests.request_detail, name="request"),
     path("requests/<int:pk>/withdraw/", requests.withdraw, name="request-withdraw"),
-    path("requests/<int:pk>/what-if/", what_ifs.what_if, name="request-what-if"),
+    path("requests/<int:pk>/what-if/", requests.what_if, name="request-what-if"),
     path("teams/<slug:name>/edit/preview/", changes.preview_tenant_edit, name="tenant-edit-preview"),
     path("teams/<slug:name>/quotas/<slug:pool_name>/preview/", changes.preview_edit, name="quota-preview"),
     path("teams/<slug:name>/edit/", changes.edit_tenant, name="tenant-edit"),
@@ -84,11 +84,11 @@ urlpatterns = [
     path("admin/quota-moves/preview/", changes.preview_move, name="quota-move-preview"),
     path("audit/<int:pk>/revert/", changes.revert_entry, name="audit-revert"),
     *usage.urlpatterns,
-    path("teams/<slug:name>/isolation/", isolation.page, name="isolation"),
-    path("teams/<slug:name>/restore/", removed_tenants.restore, name="tenant-restore"),
-    path("admin/tenants/removed/", removed_tenants.removed, name="removed-tenants"),
-    path("admin/tenants/new/", new_tenant.new_tenant, name="tenant-new"),
-    path("admin/attention/<str:key>/", alerts.attention_group, name="attention-group"),
+    path("teams/<slug:name>/isolation/", tenant_pages.isolation, name="isolation"),
+    path("teams/<slug:name>/restore/", lifecycle.restore, name="tenant-restore"),
+    path("admin/tenants/removed/", lifecycle.removed, name="removed-tenants"),
+    path("admin/tenants/new/", lifecycle.new_tenant, name="tenant-new"),
+    path("admin/attention/<str:key>/", home.attention_group, name="attention-group"),
     path("admin/fairness/", fairness.report, name="fairness"),
     path("admin/fairness/stops/", fairness.stops, name="fairness-stops"),
     path("admin/map/", fleet_map.page, name="map"),

@@ -18,7 +18,7 @@ from tenants.actor import Actor, Role
 from tenants.errors import TokenSuspended
 from tenants.formats.units import rough_duration
 from tenants.models import Membership, Tenant, Token, User
-from tenants.models.actor_names import TOKEN_SUFFIX
+from tenants.models.audit import TOKEN_SUFFIX
 
 Children = Mapping[int, list[int]]  # by department
 

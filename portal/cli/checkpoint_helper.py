@@ -12,7 +12,7 @@ PRINT_SITE_PACKAGES = "import sysconfig; print(sysconfig.get_path('purelib'))"
 @click.option("--install", "python", metavar="PYTHON", help="Put it among this interpreter's packages instead.")
 def checkpoint_helper(python: str | None) -> None:
     """Print fairway_checkpoint.py, with which training code saves on notice."""
-    from scheduling.manifests.workload.helper import HELPER_FILE, helper_source
+    from scheduling.manifests.workload.checkpoints import HELPER_FILE, helper_source
 
     if python is None:
         click.echo(helper_source(), nl=False)

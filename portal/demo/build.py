@@ -1,28 +1,57 @@
-"""Builds the demo in an empty portal."""
+"""Builds the demo in an empty portal. Its passwords are saved in the data folder, so that each start can print them."""
 
+import json
+from dataclasses import asdict, dataclass
 from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from portal.config.datadir import atomic_write
 from portal.demo.example_jobs import start_locality_jobs, submit_member_jobs, submit_role_jobs, submit_slice_jobs
 from portal.demo.history.gpu_use import store_gpu_use
 from portal.demo.history.replay import LENGTH, simulate_history
 from portal.demo.history.rows import store_history
 from portal.demo.organisation import ask_for_a_team, audited_at, set_up_platform, set_up_requests
-from portal.demo.scenario import CLUSTER
-from portal.demo.sign_ins import SignIn, issue_sign_ins, read_sign_ins
+from portal.demo.scenario import CLUSTER, ROLES
 from portal.notifications.routing.collect import collect_notifications
 from scheduling.control.cycle import run_cycle
 from scheduling.models import ClusterStatus
 from tenants.access import actor_for_user
+from tenants.actions.access.people import issue_password
 from tenants.actions.audit import record
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict
 from tenants.models import AuditEntry, Cluster, Tenant, User
 
+FILE_NAME = "demo-sign-ins.json"
 BUILT = "demo.create"  # the audit entry that marks a portal as the demo
+
+
+@dataclass(frozen=True)
+class SignIn:
+    username: str
+    password: str
+    role: str
+
+
+def issue_sign_ins() -> list[SignIn]:
+    sign_ins = [
+        SignIn(name, issue_password({"username": name, "admin": name == "admin"}, actor=COMMAND_LINE)[1], role)
+        for name, role in ROLES.items()
+    ]
+    with atomic_write(settings.DATA_DIR / FILE_NAME) as draft:
+        draft.write_text(json.dumps([asdict(sign_in) for sign_in in sign_ins], indent=2))
+    return sign_ins
+
+
+def read_sign_ins() -> list[SignIn]:
+    """Returns the saved sign-ins, or none if their file is missing or damaged."""
+    try:
+        return [SignIn(**entry) for entry in json.loads((settings.DATA_DIR / FILE_NAME).read_text())]
+    except (FileNotFoundError, TypeError, ValueError):
+        return []
 
 
 @transaction.atomic

@@ -6,7 +6,7 @@ from scheduling.api.fleet import alerts, clusters, cordons, fleet_map, gpu_use, 
 from scheduling.api.jobs import checkpoints, endpoints, own_work, sweeps, templates
 from scheduling.api.quotas import approvals, quota_usage
 from scheduling.api.reports import fairness, usage
-from scheduling.api.tenants import isolation, people, preview, removed, team
+from scheduling.api.tenants import isolation, lifecycle, people, team
 
 router = SimpleRouter(use_regex_path=False)
 router.register("quotas", quota_usage.QuotaUsages, "standing")
@@ -22,7 +22,7 @@ router.register("clusters", clusters.ClusterSetup, "api-connecting")
 router.register("attention", alerts.AdminAlerts, "attention")
 router.register("fairness", fairness.Fairness, "api-fairness")
 router.register("tenants", isolation.Isolations, "api-isolation")
-router.register("tenant-previews", preview.TenantPreviews, "tenant-preview")
+router.register("tenant-previews", lifecycle.TenantPreviews, "tenant-preview")
 router.register("layouts", layouts.NodeLayouts, "node-layout")
 router.register("layout-changes", layouts.LayoutChanges, "api-layout-change")
 router.register("layout-recommendations", layouts.Recommendations, "layout-recommendation")
@@ -39,7 +39,7 @@ router.register("gpu-faults", gpu_use.GpuFaults, "gpu-fault")
 router.register("tenants", team.Team, "team")
 router.register("jobs", team.Reordering, "reordering")
 router.register("quota-requests", team.RequestProgress, "request-following")
-router.register("tenants", removed.TenantRemoval, "tenant-removal")
-router.register("removed-tenants", removed.RemovedTenants, "removed-tenant")
+router.register("tenants", lifecycle.TenantRemoval, "tenant-removal")
+router.register("removed-tenants", lifecycle.RemovedTenants, "removed-tenant")
 
 urlpatterns = [*router.urls, *usage.urlpatterns]

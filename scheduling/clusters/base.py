@@ -9,8 +9,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
-from scheduling.clusters.autoscaler import Autoscaler
-from scheduling.clusters.partitioner import Partitioner
+from scheduling.clusters.capabilities import Autoscaler, Partitioner
 from scheduling.manifests.desired import AuxiliaryObjects, Notice, RunRef, Source, Tenancy, Workload
 from scheduling.pods import Manifest
 from tenants.hardware.locality import LocalityGuarantee

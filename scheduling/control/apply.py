@@ -1,18 +1,21 @@
-"""Writes a plan to the database in one transaction, after verifying it again against the present rows."""
+"""Writes a plan to the database in one transaction, after verifying it again against the present rows.
+
+If the verifier refuses even a fresh plan, which shows a bug in Fairway, the cycle plans again without that job.
+"""
 
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.history import AttemptHistory, load_histories
 from scheduling.actions.attempts.lifecycle import lock_jobs
-from scheduling.actions.attempts.preemption import create_hold, preempt, release_hold
-from scheduling.actions.attempts.preemption_evidence import collect_evidence
+from scheduling.actions.attempts.preemption import collect_evidence, create_hold, preempt, release_hold
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, start_attempt
 from scheduling.control.jobs.default_resources import RoleAmounts, assign_resources
 from scheduling.control.lease import Lease
+from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.verify.checks import verified
@@ -25,6 +28,7 @@ from scheduling.snapshot.locality import get_locality_guarantees
 from tenants.models import Cluster, Pool
 
 log = logging.getLogger(__name__)
+MAX_PLANS = 5  # in one cycle, as each takes as long as the cycle's own
 
 
 def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease, cache: SnapshotCache | None = None) -> int:
@@ -110,3 +114,41 @@ def _write(
                 "Maintenance is due on one of its nodes.",
                 now,
             )
+
+
+@dataclass(frozen=True)
+class Replanned:
+    plan: Plan
+    refusals: dict[int, str]  # by job, the verifier's words
+
+
+def plan_around_refusals(snapshot: Snapshot, now: float) -> Replanned:
+    """Plans and verifies repeatedly, leaving out each job whose decision is refused.
+
+    Both use one snapshot, so no refusal is due to changed rows. Waiting jobs of a refused job's team and shape are left
+    out with it, as the planner would only choose the next of them.
+    """
+    refusals: dict[int, str] = {}
+    for _ in range(MAX_PLANS):
+        decided = plan(snapshot, now)
+        if (refusal := _first_refusal(snapshot, decided, now)) is None:
+            break
+        job_id, refusals[job_id] = refusal
+        if job_id not in snapshot.waiting:
+            break
+        for job in list(snapshot.queue_of(snapshot.waiting[job_id])):
+            snapshot.dequeue(job)
+    return Replanned(decided, refusals)
+
+
+def _first_refusal(snapshot: Snapshot, decided: Plan, now: float) -> tuple[int, str] | None:
+    """Returns the job of the first decision that the verifier refuses, and the verifier's message."""
+    passed = 0
+    with snapshot.trial():
+        try:
+            for decision in verified(snapshot, decided.decisions, now):
+                snapshot.apply(decision, now)
+                passed += 1
+        except Violation as violation:
+            return decided.decisions[passed].job, str(violation)
+    return None

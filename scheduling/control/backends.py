@@ -11,7 +11,7 @@ from django.db.models.expressions import RawSQL
 from django.utils import timezone
 
 from scheduling.clusters.base import Backend, ObservedNode
-from scheduling.clusters.preflight import PreflightClient
+from scheduling.clusters.capabilities import PreflightClient
 from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler
 from scheduling.clusters.simulated.backend import Program, SimulatedBackend, build_fleet_nodes
 from scheduling.clusters.simulated.partitioner import SimulatedPartitioner

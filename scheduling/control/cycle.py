@@ -12,7 +12,7 @@ from django.utils import timezone
 from scheduling.actions.jobs.slices import fail_if_profile_forbidden, list_jobs_with_forbidden_profile
 from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, Phase, WatchingBackend
 from scheduling.clusters.fence import fenced
-from scheduling.control.apply import apply_plan
+from scheduling.control.apply import apply_plan, plan_around_refusals
 from scheduling.control.autoscaling.scale_ups import ScaleUpController
 from scheduling.control.backends import get_backend, get_namespaces
 from scheduling.control.deferred_errors import DeferredErrors
@@ -20,21 +20,18 @@ from scheduling.control.fleet.cordons import drain_nodes, reconcile_cordons
 from scheduling.control.fleet.inventory import record_nodes
 from scheduling.control.fleet.release import hand_back, pin_replacements, remove_ended_runs
 from scheduling.control.jobs.adoption import reconcile_submissions, record_submissions
-from scheduling.control.jobs.deadlines import enforce_deadlines
+from scheduling.control.jobs.deadlines import end_jobs_of_removed_teams, enforce_deadlines
 from scheduling.control.jobs.services import reconcile_services_and_budgets
 from scheduling.control.jobs.sweeps import advance_sweeps
 from scheduling.control.jobs.unmanaged_pods import record_strays
 from scheduling.control.jobs.wait_causes import record_causes
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.observe import record_runs
-from scheduling.control.partitioning.recommendations import apply_recommended_layouts
-from scheduling.control.partitioning.reconfiguration import LayoutController
-from scheduling.control.preflight.catalog import record_catalog
+from scheduling.control.partitioning.reconfiguration import LayoutController, apply_recommended_layouts
+from scheduling.control.preflight.checks import record_catalog
 from scheduling.control.preflight.rounds import PreflightController
 from scheduling.control.reconcile import reconcile_runs
-from scheduling.control.replan import plan_around_refusals
 from scheduling.control.tenants.metering import meter_usage
-from scheduling.control.tenants.removed_teams import end_jobs_of_removed_teams
 from scheduling.control.tenants.tenancy import reconcile_tenancy
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Plan

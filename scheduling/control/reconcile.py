@@ -4,7 +4,7 @@ Every call is safe to repeat, so a cycle that dies here is simply run again.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -12,11 +12,10 @@ from functools import partial
 from django.conf import settings
 
 from scheduling.actions.attempts.lifecycle import lock_job_ids
-from scheduling.actions.attempts.transitions import Outcome, record_delays, stop_if_running
+from scheduling.actions.attempts.transitions import Outcome, mark_launched, record_delays, stop_if_running
 from scheduling.clusters.base import Backend, ClusterUnavailable, LaunchRejected, Observation, ObservedRun, Phase
 from scheduling.control.autoscaling.scale_ups import get_booking
 from scheduling.control.backends import batch_backend_calls
-from scheduling.control.jobs.launch_pacing import pace_launches
 from scheduling.control.jobs.logs import record_last_logs
 from scheduling.control.lease import Lease
 from scheduling.credentials.masking import mask_of
@@ -30,6 +29,8 @@ from tenants.models import Cluster
 ORPHAN_GRACE_S = 30
 MAX_FAILURES_IN_A_ROW = 3
 USUAL_LAUNCH = timedelta(seconds=2)
+BURST = timedelta(seconds=10)  # how much of the rate a quiet cluster saves up
+WAITS_FOR_OTHERS = "Waiting for other jobs to take their places on its nodes."
 
 
 def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation, now: datetime, lease: Lease) -> bool:
@@ -158,3 +159,35 @@ def build_workload(attempt: Attempt) -> Workload:
         roles=tuple(placed_roles(attempt)),
         manifest=job.manifest,
     )
+
+
+def pace_launches(
+    cluster: Cluster, live: Sequence[Attempt], runs: Mapping[str, ObservedRun], now: datetime, lease: Lease
+) -> dict[int, str]:
+    """Marks the oldest attempts as launched, and returns why each of the others waits.
+
+    It is a token bucket. A gang goes whole even if it is larger than the bucket, and those after it wait longer.
+    """
+    paid_at = max(lease.status.launches_paid_at or now - BURST, now - BURST)
+    going, waiting = [], {}
+    for attempt in sorted((a for a in live if not (a.outcome or a.is_launched)), key=lambda a: a.pk):
+        if paid_at > now and not cluster.is_simulated:
+            waiting[attempt.pk] = f"Waiting for its turn: pods start in {cluster} at {cluster.launch_rate:,} a second."
+        elif attempt.may_bind_elsewhere and any(_could_be_displaced(other, attempt, runs) for other in live):
+            waiting[attempt.pk] = WAITS_FOR_OTHERS
+        else:
+            going.append(attempt)
+            paid_at += timedelta(seconds=len(attempt.nodes) / cluster.launch_rate)
+    if going:
+        with lease.writing(launches_paid_at=paid_at):
+            lock_job_ids(Job.objects.filter(pk__in=[attempt.job_id for attempt in going]))
+            mark_launched(going, now)
+    return waiting
+
+
+def _could_be_displaced(other: Attempt, unpinned: Attempt, runs: Mapping[str, ObservedRun]) -> bool:
+    """Returns whether the unpinned attempt's pods could take GPUs that are meant for the other's unbound ones."""
+    if other.outcome or other.running_at or (other.may_bind_elsewhere and other.pk >= unpinned.pk):
+        return False
+    occupied = runs[other.key].occupied if other.key in runs else frozenset()
+    return not occupied.issuperset(set(other.nodes) & set(unpinned.nodes))

@@ -1,10 +1,18 @@
+"""The forms that filter the list of jobs and a job's logs, and choose the period of a report."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date, timedelta
+
 from django import forms
 from django.http import QueryDict
 
 from scheduling.models import Job, LogTail
 from tenants.actor import Actor
+from tenants.errors import Invalid
 from tenants.forms.controls import LimitedTextField
 from tenants.forms.filters import choice_field, search_field
+from tenants.forms.times import DurationControl, TimeControl
 from tenants.models import Tenant, Tier
 
 
@@ -51,3 +59,24 @@ class JobFilter(forms.Form):
     def values(self) -> dict[str, object]:
         """Returns the filters that are set in a valid form."""
         return {name: [value] if name == "state" else value for name, value in self.cleaned_data.items() if value}
+
+
+class PeriodForm(forms.Form):
+    period = DurationControl()
+    start = TimeControl(label="From")
+    end = TimeControl(label="Until")
+
+
+def as_parameters(asked: Mapping[str, str]) -> dict[str, str]:
+    """Converts a report page's query to the API's parameters.
+
+    A page's end date is inclusive and the API's is not. A page also keeps its period beside its dates, so that it can
+    go back to it, where the API takes only one of the two.
+    """
+    form = PeriodForm(asked)
+    if not form.is_valid():
+        raise Invalid({name: " ".join(map(str, problems)) for name, problems in form.errors.items()})
+    given = {**asked, **form.cleaned_data}
+    with suppress(ValueError, OverflowError):  # it is not a date alone
+        given["end"] = str(date.fromisoformat(given["end"]) + timedelta(days=1))
+    return {name: value for name, value in given.items() if value and not (name == "period" and given["start"])}

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from django import forms
 from django.http import QueryDict
 
+from scheduling.specs.fleet import CordonSpec, MaintenanceSpec
 from scheduling.specs.job_changes import ExemptionSpec
-from scheduling.specs.maintenance import CordonSpec, MaintenanceSpec
 from tenants.forms.base import SpecForm
 from tenants.forms.filters import choice_field, search_field
 from tenants.models import Cluster, Tenant

@@ -13,7 +13,7 @@ from django.utils.text import capfirst
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.forms.roles import RoleCards
 from scheduling.models import Job
-from scheduling.snapshot.mig_profiles import list_mig_profiles
+from scheduling.snapshot.flavors import list_mig_profiles
 from scheduling.specs.jobs import JobSpec, from_stored
 from scheduling.specs.workers import AUTO
 from tenants.actor import Actor, Role

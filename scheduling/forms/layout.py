@@ -10,7 +10,7 @@ from django.http import QueryDict
 
 from scheduling.models import LayoutStep, Node
 from scheduling.snapshot.flavors import USUAL_REPLICAS
-from scheduling.specs.layouts import DEFAULT_TIMEOUT_S, LayoutRequestSpec
+from scheduling.specs.fleet import DEFAULT_TIMEOUT_S, LayoutRequestSpec
 from tenants.errors import Invalid
 from tenants.formats.units import format_duration
 from tenants.formats.wording import join_truncated

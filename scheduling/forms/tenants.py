@@ -9,7 +9,7 @@ from django.http import QueryDict
 from scheduling.models import Job
 from scheduling.specs.job_changes import LeaverSpec, ReorderSpec
 from tenants.actions.quotas.caps import PersonCapSpec
-from tenants.actions.quotas.renewals import RenewalSpec
+from tenants.actions.quotas.requests import RenewalSpec
 from tenants.forms.base import SpecForm
 from tenants.forms.edits import EditForm
 from tenants.forms.tenant import TenantForm

@@ -4,7 +4,6 @@ Models hold no logic that writes; see `scheduling.actions`. Of `scheduling` they
 engine, manifests and pods.
 """
 
-from scheduling.models.archive import ArchiveVolume
 from scheduling.models.attempt import Attempt, Checkpoint, FailedSave, LogTail
 from scheduling.models.change import Change
 from scheduling.models.cluster import (
@@ -17,15 +16,14 @@ from scheduling.models.cluster import (
     SimulatedState,
 )
 from scheduling.models.cordon import Cordon
+from scheduling.models.history import ArchiveVolume, CauseSpan, JobRevision
 from scheduling.models.job import Hold, Job, JobEvent
-from scheduling.models.job_revision import JobRevision
 from scheduling.models.job_template import JobTemplate
 from scheduling.models.layout import LayoutChange, LayoutStep
 from scheduling.models.preflight import Catalog, Preflight
 from scheduling.models.scale_up import ScaleUp
 from scheduling.models.sweep import Sweep
 from scheduling.models.telemetry import GpuFault, GpuUse, HourlyUse, Tally, TelemetryStatus
-from scheduling.models.wait_cause import CauseSpan
 from scheduling.models.what_if import WhatIf
 
 __all__ = [

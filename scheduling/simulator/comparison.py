@@ -15,7 +15,7 @@ from typing import Literal
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Plan
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.simulator.percentiles import percentile
+from scheduling.simulator.figures import percentile
 from scheduling.simulator.runner import Replay, replay
 from scheduling.simulator.trace import Trace, TraceJob, TraceTenant
 

@@ -4,12 +4,11 @@ Jobs that did not finish are counted, and left out of every other figure.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from scheduling.simulator.model import Attempt
-from scheduling.simulator.percentiles import percentile
 from scheduling.simulator.runner import Replay
 from scheduling.simulator.trace import Trace, TraceJob
 
@@ -157,3 +156,9 @@ def _end(attempt: Attempt) -> float:
 
 def _held_s(attempt: Attempt) -> float:
     return _end(attempt) - attempt.start_s
+
+
+def percentile(values: Iterable[float], rank: int) -> float | None:
+    """Returns the least of the values that `rank` per cent of them do not exceed, or None if there are none."""
+    ordered = sorted(values)
+    return ordered[(rank * len(ordered) - 1) // 100] if ordered else None

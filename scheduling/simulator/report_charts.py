@@ -9,8 +9,7 @@ from scheduling.charts import scales
 from scheduling.charts.bars import Row, bars
 from scheduling.charts.frame import Markup, Series
 from scheduling.charts.timeline import Slot, lines
-from scheduling.simulator.figures import Figures, Finished, mean, mean_gpus_held
-from scheduling.simulator.percentiles import percentile
+from scheduling.simulator.figures import Figures, Finished, mean, mean_gpus_held, percentile
 from scheduling.simulator.trace import Trace, TraceJob
 
 COLOURS = 5  # of series, in charts.css

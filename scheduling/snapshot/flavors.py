@@ -1,7 +1,10 @@
 """Chooses the flavors of jobs and nodes. A flavor is one kind of slice: a pool that shares its parent's quotas."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+from django.db.models import Q
+from django.utils import timezone
 
 from scheduling.engine import types
 from scheduling.engine.state.snapshot import Snapshot
@@ -9,7 +12,8 @@ from scheduling.engine.types import TEMPLATE_NODE_PREFIX
 from scheduling.models import Job, Node
 from scheduling.snapshot.flavor_pools import flavor_name, open_flavor, split_flavor
 from tenants.hardware import accelerators
-from tenants.hardware.accelerators import Card, Profile
+from tenants.hardware.accelerators import Card, Profile, get_card
+from tenants.models import Grant, Pool, Quota, Tenant
 
 USUAL_REPLICAS = 4  # what a time slice is taken to be while no node has any
 
@@ -86,3 +90,23 @@ def _devices(job: Job, pool: types.Pool, offered: list[str]) -> list[str]:
     # Rather than wait for a layout that nobody has made, it takes a larger slice, or else a whole GPU.
     holding = (profile.name for profile in list_fitting_profiles(job, accelerators.get_card(pool.model)))
     return [next((name for name in holding if name in offered), "")]
+
+
+def list_mig_profiles(teams: Sequence[Tenant]) -> dict[str, list[str]]:
+    """Returns each profile that one of these teams may ask for, with their pools in which a node offers it now."""
+    quotas = Quota.objects.filter(tenant__in=teams).values("pool")
+    grants = Grant.objects.unexpired(timezone.now()).filter(tenant__in=teams).values("pool")
+    pools = Pool.objects.filter(Q(pk__in=quotas) | Q(pk__in=grants))
+    sliced = list(Node.objects.exclude(slices={}).values_list("cluster", "model", "labels", "slices"))
+    profiles: dict[str, list[str]] = {}
+    for pool in pools:
+        offered = {
+            device
+            for cluster_id, model, labels, slices in sliced
+            if cluster_id == pool.cluster_id and pool.holds(model, labels)
+            for device in slices
+        }
+        for profile in card.profiles if (card := get_card(pool.model)) else ():
+            if any(team.may_have(profile.name) for team in teams):
+                profiles.setdefault(profile.name, []).extend([pool.name] * (profile.name in offered))
+    return profiles

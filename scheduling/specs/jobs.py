@@ -9,8 +9,7 @@ from rest_framework import serializers
 from scheduling.engine.types import MAX_WORKERS
 from scheduling.models import Job
 from scheduling.pods.roles import ROLE_FIELDS
-from scheduling.specs.checkpoints import CheckpointPolicySpec
-from scheduling.specs.fields import PoolNames, Verbatim
+from scheduling.specs.fields import AbsolutePath, PoolNames, Verbatim
 from scheduling.specs.workers import Roles, WorkerSpec, roles_by_name, roles_in_order
 from tenants.formats.scalars import resolve_scalars
 from tenants.hardware.locality import PCIE_GENERATIONS, WITHIN
@@ -20,6 +19,21 @@ from tenants.specs.base import ByName, Bytes, Duration, StrictSerializer
 NEEDS_GPUS = "This field is required, or one of mig, gpu_memory and shared. It may be 0."
 MAX_RETRIES = 100
 MAX_INHERITED_BYTES = 2**20
+
+
+class CheckpointPolicySpec(StrictSerializer):
+    path = AbsolutePath(help_text="A folder on one of the job's volumes.")
+    every = Duration(source="every_s", default=None, allow_null=True)
+    on_notice = serializers.BooleanField(default=False, help_text="It saves and reports when it is given notice.")
+
+
+class CheckpointReportSpec(StrictSerializer):
+    path = AbsolutePath(help_text="What the next attempt resumes from; inside the job's checkpoint folder.")
+    step = serializers.IntegerField(min_value=0, max_value=2**62, required=False, allow_null=True)
+    complete = serializers.BooleanField(default=True, help_text="False: the save has only begun.")
+    age_seconds = serializers.IntegerField(
+        min_value=0, max_value=2**31, default=0, help_text="Of a report that comes late: how long ago this happened."
+    )
 
 
 class TopologySpec(StrictSerializer):

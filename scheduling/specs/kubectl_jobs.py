@@ -14,7 +14,7 @@ from scheduling.pods.affinity import pod_terms
 from scheduling.pods.merge import merged
 from scheduling.pods.requests import accelerators, main_container, named_requests, pod_requests
 from scheduling.pods.roles import slice_fields
-from scheduling.specs.checkpoints import CheckpointPolicySpec
+from scheduling.specs.jobs import CheckpointPolicySpec
 from scheduling.specs.layers import check_checkpoint_folder
 from tenants.errors import Invalid
 from tenants.formats.labels import HOSTNAME, REQUIRED

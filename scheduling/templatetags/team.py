@@ -13,7 +13,7 @@ from scheduling.queries.quotas.burn_down import STEPS, BurnDown
 from scheduling.queries.quotas.grants import list_request_stages
 from scheduling.queries.quotas.person_usage import CapUsage, PersonUsage
 from scheduling.templatetags.meters import lay_out
-from tenants.actions.quotas.renewals import OPEN_OR_GRANTED
+from tenants.actions.quotas.requests import OPEN_OR_GRANTED
 from tenants.actor import Actor, Role
 from tenants.models import QuotaRequest, Tenant
 from tenants.templatetags.console import colour

@@ -18,7 +18,7 @@ from tenants.api.auth import actor_of
 from tenants.api.pagination import CursorPages
 from tenants.errors import NotFound, Refusal
 from tenants.models import Tenant, User
-from tenants.models.actor_names import actor_names_like
+from tenants.models.audit import actor_names_like
 from tenants.specs.base import StrictSerializer, shared, validated_as
 from tenants.specs.times import End, Time
 

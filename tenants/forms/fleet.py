@@ -4,9 +4,8 @@ from django.conf import settings
 
 from tenants.forms.edits import PlatformForm
 from tenants.models import Cluster, Pool, Tier
-from tenants.specs.autoscaling import AUTOSCALING_FIELDS
 from tenants.specs.fleet import ClusterSpec, TierSpec
-from tenants.specs.pools import PoolSpec
+from tenants.specs.pools import AUTOSCALING_FIELDS, PoolSpec
 
 NAME_HINT = "Lower-case letters, digits and hyphens. It cannot change later."
 

@@ -4,11 +4,10 @@ They import only `actor`, `hardware` and the layers below those. Changes go thro
 """
 
 from tenants.models.audit import AuditEntry
-from tenants.models.cap import PersonCap
 from tenants.models.fleet import Cluster, Pool
 from tenants.models.form_records import FormDraft, FormReceipt
 from tenants.models.history import PastParent, PastQuota, RateChange
-from tenants.models.quota import Grant, GuaranteeChange, Quota, QuotaRequest
+from tenants.models.quota import Grant, GuaranteeChange, PersonCap, Quota, QuotaRequest
 from tenants.models.team_request import TeamRequest
 from tenants.models.tenant import Membership, Tenant
 from tenants.models.tier import Tier

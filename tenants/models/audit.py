@@ -1,4 +1,4 @@
-"""The audit log."""
+"""The audit log, and the names under which people and tokens are recorded in it."""
 
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import models
@@ -6,6 +6,10 @@ from django.db import models
 from tenants.actor import TenantOwnedQuerySet
 from tenants.models import clock
 from tenants.models.tenant import Tenant
+from tenants.models.token import Token
+from tenants.models.user import User
+
+TOKEN_SUFFIX = " (token)"
 
 
 class AuditQuerySet(TenantOwnedQuerySet["AuditEntry"]):
@@ -43,3 +47,12 @@ class AuditEntry(models.Model):
 
     def __str__(self) -> str:
         return f"{self.actor}: {self.action} {self.target}"
+
+
+def actor_names_like(typed: str) -> list[str]:
+    """Returns the recorded names that differ from this one only by case, so that a filter can use their index."""
+    names = {typed, typed.lower(), *User.objects.filter(username__iexact=typed).values_list("username", flat=True)}
+    if typed.lower().endswith(TOKEN_SUFFIX):
+        tokens = Token.objects.filter(name__iexact=typed[: -len(TOKEN_SUFFIX)])
+        names |= {name + TOKEN_SUFFIX for name in tokens.values_list("name", flat=True)}
+    return sorted(names)

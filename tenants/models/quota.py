@@ -1,4 +1,4 @@
-"""Quotas, the requests for more, and the grants that approve them. All count whole GPUs in one pool."""
+"""Quotas, the requests for more, the grants that approve them, and a lead's caps per person. All count whole GPUs."""
 
 from datetime import datetime
 
@@ -121,3 +121,26 @@ class Grant(models.Model):
 
     def covers(self, moment: datetime) -> bool:
         return self.starts_at <= moment and (self.ends_at is None or moment < self.ends_at)
+
+
+class PersonCapQuerySet(TenantOwnedQuerySet["PersonCap"]):
+    pass
+
+
+class PersonCap(models.Model):
+    """A lead's cap on the GPUs that one person holds in a cluster. An admin's is `Tenant.person_limit`."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="person_caps")
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="+")  # None: whoever has none of their own
+    gpus = models.PositiveIntegerField()
+
+    objects = PersonCapQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["tenant", "user"], name="one_cap_per_person"),
+            models.UniqueConstraint(fields=["tenant"], condition=models.Q(user=None), name="one_cap_for_everyone"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.user or 'everyone'} in {self.tenant}"

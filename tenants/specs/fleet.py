@@ -1,4 +1,7 @@
-"""The specs of a cluster, with its topology and simulated nodes, and of a tier."""
+"""The specs of a cluster, with its topology, Prometheus and simulated nodes, and of a tier.
+
+Prometheus's settings are stored, audited and shown, so they must hold no secret.
+"""
 
 import re
 from collections import Counter
@@ -6,20 +9,44 @@ from typing import Any
 
 from django.db.models import Q
 from rest_framework import serializers
+from rest_framework.serializers import ValidationError
 
 from tenants.formats.labels import HOSTNAME, LABEL_VALUE
+from tenants.formats.urls import is_http_url
 from tenants.hardware.accelerators import GPU_RESOURCE, MAX_REPLICAS, get_card, why_illegal
 from tenants.hardware.topology_presets import PRESETS, preset_levels
 from tenants.models import Cluster, Tier
 from tenants.models.named import dns_label
 from tenants.specs.base import Bytes, Cpu, Duration, StrictSerializer
 from tenants.specs.pods import NodeLabels, Quantities
-from tenants.specs.prometheus import check_selector, check_token_file, check_url
 
+MATCHER = r'\s*[A-Za-z_][A-Za-z0-9_]*\s*(=|!=|=~|!~)\s*"([^"\\\n]|\\.)*"\s*'
 MAX_SIMULATED_NODES = 20_000
 NO_AUTOSCALING = "Fairway cannot ask for nodes in a cluster that uses DRA."
 ONLY_NVIDIA_UNDER_DRA = "In a cluster that uses DRA, Fairway reads only the devices of NVIDIA's driver."
 NO_LAYOUTS = "Fairway changes no layout in a cluster that uses DRA."
+
+
+def check_url(url: str) -> str:
+    if url and not (is_http_url(url) and re.fullmatch("[!-~]+", url)):
+        raise ValidationError("Give an address such as http://prometheus.monitoring:9090.")
+    if set(url) & set("@?#"):
+        raise ValidationError("Leave out any user, password or query. A token goes in a file on the workers.")
+    return url.rstrip("/")
+
+
+def check_token_file(path: str) -> str:
+    if path and not (path.startswith("/") and path.isprintable()):
+        raise ValidationError("Give the absolute path of the file on the workers, not its contents.")
+    return path
+
+
+def check_selector(selector: str) -> str:
+    if selector.startswith("{") and selector.endswith("}"):
+        selector = selector[1:-1].strip()
+    if selector and not re.fullmatch(f"{MATCHER}(,{MATCHER})*", selector):
+        raise ValidationError('Give label matchers with commas between them, such as cluster="lab".')
+    return selector
 
 
 def label_value(**options: Any) -> serializers.RegexField:

@@ -6,7 +6,7 @@ from itertools import permutations
 from math import inf
 from statistics import mean
 
-from scheduling.simulator.percentiles import percentile
+from scheduling.simulator.figures import percentile
 from tests.benchmarks.layout_replay import Replay
 from tests.benchmarks.mixes import CARDS, MIXES, NODES, SHARE_OF_A_CARD, arrivals
 

@@ -3,7 +3,7 @@
 import pytest
 
 from scheduling.actions.jobs import drafts, sweeps
-from scheduling.actions.tenants.remove import remove_tenant
+from scheduling.actions.tenants.lifecycle import remove_tenant
 from scheduling.models import Job
 from tenants.actions.access.people import issue_password
 from tenants.actions.team_requests import request_team

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from queue import Empty, SimpleQueue
 from textwrap import dedent
 
-from scheduling.manifests.workload.helper import HELPER_FILE, helper_source
+from scheduling.manifests.workload.checkpoints import HELPER_FILE, helper_source
 from tests.support.api_client import Api
 from tests.support.waiting import TIMEOUT_S, eventually
 from tests.support.world import SAVES_ON_NOTICE

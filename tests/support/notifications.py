@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from aiosmtpd.controller import Controller
 
-from portal.config.mail import read_mail_server
+from portal.config.services import read_mail_server
 from portal.notifications.actions import add_webhook, allow_host
 from portal.notifications.delivery.outbox import send_batch
 from portal.notifications.models import Notification

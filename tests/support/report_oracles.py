@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from datetime import timedelta
 
 from scheduling.models import Attempt, CauseSpan
-from scheduling.models.wait_cause import TRUSTED_FOR
+from scheduling.models.history import TRUSTED_FOR
 from scheduling.reports.scope import UNRECORDED
 from tenants.models import Grant, GuaranteeChange, RateChange
 

@@ -26,7 +26,7 @@ def removed_tenants() -> None:
 def restore_tenant(name: str, yes: bool) -> None:
     """Show what a removed tenant would get back, and restore it."""
     with opened_portal():
-        from scheduling.actions.tenants import restore as actions
+        from scheduling.actions.tenants import lifecycle as actions
         from tenants.actor import COMMAND_LINE
         from tenants.models import Tenant
 

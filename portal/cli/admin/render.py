@@ -39,7 +39,7 @@ def render(
     numa_topology: bool = False,
 ) -> None:
     """Print a cluster's manifests as YAML, without connecting to it."""
-    from scheduling.manifests.install.service_account import account_manifests
+    from scheduling.manifests.install.rbac import account_manifests
     from scheduling.manifests.install.settings import BY_QUEUEING, get_required_settings
     from scheduling.manifests.serialization import as_yaml, as_yaml_stream
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from math import inf
 
-from scheduling.actions.attempts.preemption_evidence import QuotaEvidence, collect_evidence
+from scheduling.actions.attempts.preemption import QuotaEvidence, collect_evidence
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Plan
 from scheduling.engine.explain.causes import Cause, wait_causes
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import CauseSpan, Job
-from scheduling.models.wait_cause import SHAPE, shape_key
+from scheduling.models.history import SHAPE, shape_key
 from scheduling.simulator.runner import Policy
 
 

@@ -9,7 +9,7 @@ from django.core.mail import EmailMessage
 from django.core.mail.backends.smtp import EmailBackend
 from django.urls import reverse
 
-from portal.config.mail import MailServer
+from portal.config.services import MailServer
 from portal.notifications.delivery.base import TIMEOUT_S, DeliveryError, absolute_url, describe_error, headline
 from portal.notifications.models import Delivery
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.lifecycle import build_event, lock_job, record_event, request_cycle
 from scheduling.models import Attempt, Checkpoint, FailedSave, Job
-from scheduling.specs.checkpoints import CheckpointReportSpec
+from scheduling.specs.jobs import CheckpointReportSpec
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Invalid
 from tenants.specs.base import validated

@@ -1,15 +1,20 @@
-"""Preempts one job for another, and holds the freed nodes for the preemptor. The caller has locked the jobs."""
+"""Preempts one job for another, and holds the freed nodes for the preemptor. The caller has locked the jobs.
+
+Both sides' quota usage just before the preemption is stored with the victim, to settle disputes.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Literal, TypedDict
 
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.lifecycle import build_event, lock_jobs
-from scheduling.actions.attempts.preemption_evidence import QuotaEvidence
 from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.engine.decisions import PreemptionReason
+from scheduling.engine.state.quota import Account, Ledger
 from scheduling.models import Attempt, Hold, Job
 from scheduling.models.job import JobQuerySet
+from tenants.hardware.accelerators import round_gpus
 from tenants.models import Pool
 
 # The victim's whole team reads these, so they name only the preemptor's team and size.
@@ -21,6 +26,42 @@ PREEMPTION_MESSAGES = {
     PreemptionReason.MOVE: "Moved to make room for a job of {gpus} in {team}, with a new place held for it.",
 }
 CONSOLIDATION_MESSAGE = "Moved to bring its workers closer together, with a new place held for it."
+
+
+class QuotaEvidence(TypedDict):
+    """One tenant's usage and quota in GPUs, as the engine counted them.
+
+    `used` includes holds, and `guaranteed` may be less than the configured guarantee if the pool has shrunk.
+    """
+
+    side: Literal["victim", "claimant"]
+    tenant: str
+    used: float
+    guaranteed: int
+    limit: int | None
+
+
+def collect_evidence(ledger: Ledger, pool: str, victim_team: str, claimant_team: str) -> list[QuotaEvidence]:
+    """Returns the figures of both teams, and of their departments below the nearest common one.
+
+    A reclaim compares the departments too.
+    """
+    victims, claimants = (ledger.accounts[pool][team].path for team in (victim_team, claimant_team))
+    sides: dict[Literal["victim", "claimant"], list[Account]] = {
+        "victim": [victims[-1], *(above for above in victims[-2::-1] if above not in claimants)],
+        "claimant": [account for account in claimants[::-1] if account not in victims],
+    }
+    return [
+        QuotaEvidence(
+            side=side,
+            tenant=each.tenant,
+            used=round_gpus(each.used),
+            guaranteed=each.guaranteed,
+            limit=each.quota.limit,
+        )
+        for side, accounts in sides.items()
+        for each in accounts
+    ]
 
 
 def preemption_message(why: PreemptionReason, victim: Job, preemptor: Job) -> str:

@@ -11,7 +11,7 @@ from django.utils import timezone
 from scheduling.actions.attempts.lifecycle import request_cycle
 from scheduling.actions.attempts.transitions import Outcome, stop_if_running
 from scheduling.models import Attempt, Cordon
-from scheduling.specs.maintenance import CordonSpec, UncordonSpec
+from scheduling.specs.fleet import CordonSpec, UncordonSpec
 from tenants.actions.audit import record
 from tenants.actor import Actor
 from tenants.models import Cluster

@@ -13,7 +13,7 @@ from scheduling.actions.attempts.lifecycle import request_cycle
 from scheduling.actions.fleet.layout_steps import cancel_step, lock_change
 from scheduling.manifests.workload.dra import PARTITIONS
 from scheduling.models import LayoutChange, LayoutStep, Node
-from scheduling.specs.layouts import DEFAULT_TIMEOUT_S
+from scheduling.specs.fleet import DEFAULT_TIMEOUT_S
 from tenants.actions.audit import record
 from tenants.actor import Actor
 from tenants.errors import Conflict, Invalid

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from scheduling.actions.attempts.lifecycle import request_cycle
 from scheduling.models import Maintenance
-from scheduling.specs.maintenance import MaintenanceSpec
+from scheduling.specs.fleet import MaintenanceSpec
 from tenants.actions.audit import record
 from tenants.actor import Actor
 from tenants.specs.base import validated

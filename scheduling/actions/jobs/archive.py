@@ -12,7 +12,7 @@ from django.db.models import Exists, F, OuterRef, Q
 from django.utils import timezone
 
 from scheduling.models import ArchiveVolume, Attempt, CauseSpan, Job, Sweep
-from scheduling.models.wait_cause import TRUSTED_FOR
+from scheduling.models.history import TRUSTED_FOR
 from scheduling.reports.archive.extract import extract_demands, extract_runs, extract_waits
 from scheduling.reports.archive.tables import concat_tables
 from scheduling.reports.archive.volumes import decode_table, encode_table

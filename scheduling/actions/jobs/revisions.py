@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from scheduling.models import Job, JobRevision
-from scheduling.models.wait_cause import SHAPE, shape_key
+from scheduling.models.history import SHAPE, shape_key
 from scheduling.reports.archive.extract import job_label_columns
 
 

@@ -17,7 +17,7 @@ from scheduling.api.fleet.disruption import DryRun, StoppedJobSerializer
 from scheduling.models import Cordon
 from scheduling.queries.fleet.cordons import list_closure_causes
 from scheduling.queries.fleet.disruption import preview_drain
-from scheduling.specs.maintenance import CordonSpec, UncordonSpec
+from scheduling.specs.fleet import CordonSpec, UncordonSpec
 from tenants.api.base import Endpoint, name_filter
 from tenants.models import Cluster
 from tenants.specs.base import StrictSerializer, validated

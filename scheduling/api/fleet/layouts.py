@@ -15,7 +15,7 @@ from scheduling.actions.fleet.layouts import cancel_layout_change, reopen_node, 
 from scheduling.clusters.findings import join_names
 from scheduling.models import LayoutChange, LayoutStep, Node
 from scheduling.queries.fleet.recommendations import list_all_recommendations
-from scheduling.specs.layouts import LayoutRequestSpec, LayoutSpec
+from scheduling.specs.fleet import LayoutRequestSpec, LayoutSpec
 from tenants.api.base import Endpoint, Resource, choice_filter, name_filter
 from tenants.errors import Invalid
 from tenants.hardware.accelerators import get_card

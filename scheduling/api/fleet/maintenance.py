@@ -15,7 +15,7 @@ from scheduling.api.fleet.disruption import DryRun, StoppedJobSerializer
 from scheduling.models import Maintenance
 from scheduling.queries.fleet.disruption import preview_maintenance
 from scheduling.queries.fleet.maintenance import measure_downtime
-from scheduling.specs.maintenance import MaintenanceSpec
+from scheduling.specs.fleet import MaintenanceSpec
 from tenants.api.base import Resource, name_filter
 from tenants.specs.base import StrictSerializer
 

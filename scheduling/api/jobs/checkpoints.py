@@ -12,7 +12,7 @@ from scheduling.actions.attempts.checkpoints import actor_for_attempt, report_ch
 from scheduling.api.jobs.serializers import CheckpointSerializer
 from scheduling.models import Attempt, Job
 from scheduling.models.attempt import TOKEN_PREFIX
-from scheduling.specs.checkpoints import CheckpointReportSpec
+from scheduling.specs.jobs import CheckpointReportSpec
 from tenants.actor import Actor, Role, Scope
 from tenants.api.auth import BearerAuthentication
 from tenants.api.base import Endpoint

@@ -12,11 +12,9 @@ from scheduling.api.fleet.gpu_use import JobUseHistorySerializer
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.models import Attempt, Checkpoint, Job, JobEvent, LogTail
 from scheduling.queries.fleet.gpu_use import get_latest_use
-from scheduling.queries.jobs.failures import get_latest_failure
 from scheduling.queries.jobs.ports import get_port_access
-from scheduling.queries.jobs.preemptions import get_preemption_evidence, get_preemptor
-from scheduling.queries.jobs.results import Result
-from scheduling.queries.jobs.work_at_risk import get_work_at_risk
+from scheduling.queries.jobs.preemptions import get_preemption_evidence, get_preemptor, get_work_at_risk
+from scheduling.queries.jobs.results import Result, get_latest_failure
 from scheduling.specs.jobs import JobSpec
 from tenants.formats.units import format_bytes, format_cpu
 from tenants.hardware.locality import MECHANISMS

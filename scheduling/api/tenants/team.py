@@ -21,7 +21,7 @@ from scheduling.queries.quotas.person_usage import list_cap_usage, list_person_u
 from scheduling.queries.quotas.quota_usage import list_quota_usage
 from scheduling.specs.job_changes import CancelAllSpec, CancellationSpec, LeaverSpec, ReorderSpec
 from tenants.actions.quotas.caps import PersonCapSpec, set_person_cap
-from tenants.actions.quotas.renewals import RenewalSpec, renew_grant
+from tenants.actions.quotas.requests import RenewalSpec, renew_grant
 from tenants.actor import Scope
 from tenants.api.base import Endpoint
 from tenants.api.quotas import QuotaRequestSerializer

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from scheduling.clusters.autoscaler import AutoscalerUnavailable, ObservedScaleUp, ScaleUpRejected, ScaleUpStatus
 from scheduling.clusters.base import ClusterUnavailable
+from scheduling.clusters.capabilities import AutoscalerUnavailable, ObservedScaleUp, ScaleUpRejected, ScaleUpStatus
 from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Conflict, NotAllowed, NotFound, Refused
 from scheduling.clusters.kubernetes.client.kinds import NAMESPACES, POD_TEMPLATES, PROVISIONING_REQUESTS, get_kind

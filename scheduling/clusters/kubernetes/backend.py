@@ -42,9 +42,8 @@ from scheduling.clusters.kubernetes.inventory.dra import DraDevices
 from scheduling.clusters.kubernetes.inventory.nodes import get_hostname
 from scheduling.clusters.kubernetes.launch.admission import find_orphaned_workloads
 from scheduling.clusters.kubernetes.launch.dependents import find_orphaned_services
-from scheduling.clusters.kubernetes.launch.job import GatedLaunch
+from scheduling.clusters.kubernetes.launch.job import GatedLaunch, Throttle
 from scheduling.clusters.kubernetes.launch.pods import PodLaunch, refuse_late_pods
-from scheduling.clusters.kubernetes.launch.throttle import Throttle
 from scheduling.clusters.kubernetes.observe.logs import read_log_tails
 from scheduling.clusters.kubernetes.observe.observation import UNMANAGED_PREFIX, ObservationBuilder
 from scheduling.clusters.kubernetes.observe.runs import build_finished_rank_patches, is_indexed_job, may_get_late_pods

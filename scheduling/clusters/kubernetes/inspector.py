@@ -12,7 +12,7 @@ from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.contents import ClusterContents
 from scheduling.clusters.kubernetes.doctor.checks import get_connection_error, run_checks
 from scheduling.clusters.kubernetes.survey.cluster import survey_cluster
-from scheduling.clusters.kubernetes.tenancy.leftovers import Leftovers, find_leftovers
+from scheduling.clusters.kubernetes.tenancy.handback import Leftovers, find_leftovers
 from scheduling.clusters.kubernetes.tenancy.preview import preview_tenancy
 from scheduling.clusters.survey import Survey
 from scheduling.manifests.desired import Tenancy

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
+from scheduling.clusters.capabilities import Lookup
 from scheduling.clusters.kubernetes.client.api import FIELD_MANAGER, MERGE, Api
 from scheduling.clusters.kubernetes.client.connection import NotAllowed, NotFound, Refused
 from scheduling.clusters.kubernetes.client.kinds import (
@@ -21,7 +22,6 @@ from scheduling.clusters.kubernetes.client.kinds import (
     VOLUMES,
 )
 from scheduling.clusters.kubernetes.client.objects import get_annotation, get_label, holds_resources, is_deleting
-from scheduling.clusters.preflight import Lookup
 from scheduling.manifests.names import JOB, PREFIX
 from scheduling.pods import Manifest
 from scheduling.pods.companions import as_stored, compute_digest

@@ -5,8 +5,8 @@ from copy import deepcopy
 from datetime import datetime
 from typing import Any, Protocol
 
-from scheduling.clusters.autoscaler import ObservedScaleUp, ScaleUpStatus
 from scheduling.clusters.base import ObservedNode
+from scheduling.clusters.capabilities import ObservedScaleUp, ScaleUpStatus
 from scheduling.clusters.simulated.state import PODS_PER_NODE, State, StateStore
 from scheduling.manifests.autoscaling import DesiredScaleUp
 from tenants.hardware.pool_membership import holds

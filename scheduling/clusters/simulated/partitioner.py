@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from scheduling.clusters.base import ObservedNode
-from scheduling.clusters.partitioner import PartitionRequest, PartitionStatus
+from scheduling.clusters.capabilities import PartitionRequest, PartitionStatus
 from scheduling.clusters.simulated.state import StateStore
 from tenants.hardware.mig_layouts import Layout
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from scheduling.clusters.autoscaler import ObservedScaleUp, ScaleUpStatus
+from scheduling.clusters.capabilities import ObservedScaleUp, ScaleUpStatus
 from scheduling.engine.autoscaling.requests import ScalingState, nodes_missing
 from scheduling.engine.explain.reasons import quota_reason
 from scheduling.engine.state.snapshot import Snapshot

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from scheduling.actions.fleet import scale_ups as actions
-from scheduling.clusters.autoscaler import (
+from scheduling.clusters.base import ClusterUnavailable
+from scheduling.clusters.capabilities import (
     Autoscaler,
     AutoscalerUnavailable,
     ObservedScaleUp,
     ScaleUpRejected,
     ScaleUpStatus,
 )
-from scheduling.clusters.base import ClusterUnavailable
 from scheduling.control.autoscaling.outcomes import State, decide_outcome, describe_failure
 from scheduling.control.lease import Lease
 from scheduling.engine.autoscaling.requests import ScalingState, scale_ups

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from scheduling.actions.fleet.cordons import drain_for_cordon
-from scheduling.clusters.partitioner import Partitioner, PartitioningError
+from scheduling.clusters.capabilities import Partitioner, PartitioningError
 from scheduling.control.lease import Lease
 from scheduling.models import Attempt, Cordon
 from tenants.models import Cluster

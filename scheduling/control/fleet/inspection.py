@@ -14,7 +14,7 @@ from tenants.errors import Conflict
 from tenants.models import Cluster, Tenant
 
 if TYPE_CHECKING:
-    from scheduling.clusters.kubernetes.tenancy.leftovers import Leftovers
+    from scheduling.clusters.kubernetes.tenancy.handback import Leftovers
 
 
 class Inspection:

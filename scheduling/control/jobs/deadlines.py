@@ -1,4 +1,4 @@
-"""Ends the jobs whose leases have lapsed, or that have waited for their whole queue timeout."""
+"""Ends the jobs that nobody is waiting for: those past their lease or queue timeout, and those of removed teams."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 from django.db.models import Q
 from django.db.models.functions import Coalesce
 
-from scheduling.actions.attempts.batches import run_in_short_transactions
+from scheduling.actions.attempts.batches import BATCH_SIZE, run_in_short_transactions
 from scheduling.actions.attempts.lifecycle import State, lock_jobs
+from scheduling.actions.jobs.cancel import lock_and_cancel
 from scheduling.actions.jobs.deadlines import (
     cancel_for_expired_lease,
     extend_leases_after_outage,
@@ -18,10 +19,13 @@ from scheduling.control.lease import Lease
 from scheduling.models import Attempt, Job
 from scheduling.models.job import HAS_DEADLINE
 from scheduling.queries.queue.reasons import explain_waiting
+from scheduling.snapshot.rows import get_tenants
+from tenants.actor import SCHEDULER
 from tenants.models import Cluster
 
 MAX_PER_CYCLE = 200
 OUTAGE = timedelta(minutes=1)  # with no cycle for longer, the API may have been down too
+REMOVAL_TAKES = timedelta(minutes=1)  # until then, the request that removed the team is left to it
 
 
 def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, halted_by: str = "") -> None:
@@ -74,3 +78,12 @@ def _lapsed(job: Job, now: datetime) -> bool:
 
 def _timed_out(job: Job, now: datetime) -> bool:
     return job.queue_deadline is not None and job.queue_deadline <= now
+
+
+def end_jobs_of_removed_teams(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    teams = [pk for pk, team in get_tenants().items() if team.removed_at and now - team.removed_at > REMOVAL_TAKES]
+    # A job that is stopping and comes back to wait is found then.
+    left = cluster.jobs.unfinished().exclude(state=Job.State.STOPPING).filter(tenant__in=teams).order_by()
+    if job_ids := list(left.values_list("pk", flat=True)[:BATCH_SIZE]):
+        with lease.writing():
+            lock_and_cancel(job_ids, SCHEDULER, "its team has been removed.")

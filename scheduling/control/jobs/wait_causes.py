@@ -9,7 +9,7 @@ from scheduling.engine.decisions import Decision
 from scheduling.engine.explain.causes import wait_causes
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import CauseSpan, Job
-from scheduling.models.wait_cause import SHAPE, TRUSTED_FOR, shape_key
+from scheduling.models.history import SHAPE, TRUSTED_FOR, shape_key
 from tenants.models import Cluster
 
 

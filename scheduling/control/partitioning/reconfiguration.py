@@ -9,13 +9,15 @@ from datetime import datetime, timedelta
 from django.db.models import Max, Q
 
 from scheduling.actions.fleet import layout_steps as steps
-from scheduling.actions.fleet.layouts import cancel_layout_change
+from scheduling.actions.fleet.layouts import cancel_layout_change, request_layout
 from scheduling.clusters.base import ClusterUnavailable, ObservedNode
+from scheduling.clusters.capabilities import Partitioner, PartitioningError, PartitionRequest, PartitionStatus
 from scheduling.clusters.findings import format_count, join_names, make_printable
-from scheduling.clusters.partitioner import Partitioner, PartitioningError, PartitionRequest, PartitionStatus
 from scheduling.control.lease import Lease
 from scheduling.models import Attempt, LayoutChange, LayoutStep, Node
+from scheduling.queries.fleet.recommendations import recommend_layouts
 from tenants.actor import SCHEDULER
+from tenants.errors import Conflict
 from tenants.formats.units import rough_duration
 from tenants.hardware.mig_layouts import describe_devices
 from tenants.models import Cluster
@@ -213,3 +215,18 @@ def _order(step: LayoutStep) -> PartitionRequest:
 def _without_devices(node: ObservedNode, cards: int) -> ObservedNode:
     """Returns the node offering nothing. It keeps its cards, so that no job is refused as too large meanwhile."""
     return replace(node, gpus=0, slices={}, split_cards=cards, external_gpus=0, external_slices={})
+
+
+def apply_recommended_layouts(cluster: Cluster, now: datetime, lease: Lease) -> None:
+    """Requests a recommended layout for one node of each such pool that has no change open.
+
+    So a change that has failed halts this until an admin has dealt with it. The next cycle closes the node before it
+    plans, so no job gets there in between.
+    """
+    for pool in (pool for pool in cluster.pools.all() if pool.auto_layouts):
+        nodes = cluster.nodes.in_pool(pool).values("name")
+        if LayoutStep.objects.open().filter(change__cluster=cluster, node__in=nodes).exists():
+            continue
+        if advice := next(recommend_layouts([pool], now, only_idle=True), None):
+            with suppress(Conflict), lease.writing():  # an admin was quicker
+                request_layout([advice.node], advice.layout, actor=SCHEDULER, reason=advice.reason)

@@ -1,4 +1,4 @@
-"""Chooses which jobs a cycle runs a preflight for, and acts on the results."""
+"""Chooses which jobs a cycle runs a preflight for, applies the objects that came with them, and acts on the results."""
 
 import logging
 import time
@@ -15,13 +15,14 @@ from scheduling.actions.attempts.lifecycle import FEW_JOBS, erase_secrets, lock_
 from scheduling.actions.attempts.preemption import release_holds
 from scheduling.actions.jobs.preflight import fail_refused_jobs
 from scheduling.clusters.base import Backend, ClusterUnavailable
-from scheduling.clusters.preflight import PreflightClient
+from scheduling.clusters.capabilities import PreflightClient
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.preflight.checks import check_references, dry_run_pods
-from scheduling.control.preflight.companions import apply_companions
-from scheduling.credentials.companion_secrets import ERASED
+from scheduling.credentials.companion_secrets import ERASED, version_of
 from scheduling.engine.decisions import Claim, Plan, Start
 from scheduling.models import AppliedQuota, Job, Preflight
+from scheduling.pods import Manifest
+from scheduling.pods.references import CLAIM
 from scheduling.snapshot.preflight import UNCHECKED, PreflightResult, load_preflight_results, preflight_key
 from tenants.models import Cluster
 
@@ -197,3 +198,42 @@ def _for_at_most(seconds: float, groups: Iterable[_Group]) -> Iterator[_Group]:
 def _is_set_up(job: Job) -> bool:
     """Returns whether the team's namespace and policies have been applied to the cluster without an error."""
     return not AppliedQuota.objects.filter(tenant=job.tenant, pool__cluster=job.cluster).exclude(error="").exists()
+
+
+def apply_companions(job: Job, namespaces: PreflightClient) -> list[str]:
+    """Applies the objects that came with the job's manifest, and returns a sentence on each that has to wait.
+
+    One is not changed under a job that is ahead of this one and brought another version of it.
+    """
+    if not job.companions:
+        return []
+    versions: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for pk, companions in _list_earlier_companions(job):
+        for each in companions:
+            versions[each["kind"], each["metadata"]["name"]][version_of(each)] = pk
+    problems = []
+    for companion in (each for each in job.companions if ERASED not in each):
+        kind, name = companion["kind"], companion["metadata"]["name"]
+        users = [pk for digest, pk in versions[kind, name].items() if digest != version_of(companion)]
+        if users and kind != CLAIM:
+            problems.append(
+                f"Job {users[0]} has another version of the {kind} {name}, which stays until that job ends."
+            )
+        elif problem := namespaces.provide(job.tenant.namespace, companion):
+            problems.append(problem)
+    return problems
+
+
+def _list_earlier_companions(job: Job) -> list[tuple[int, list[Manifest]]]:
+    """Returns the id and companions of the oldest job in each of the team's groups that go before this job's.
+
+    A group goes first if one of its jobs has started, or has had its Secrets erased and so cannot apply them again.
+    Otherwise the older goes first.
+    """
+    jobs = job.cluster.jobs.unfinished().filter(tenant=job.tenant).exclude(companions=[]).order_by()
+    started = Count("pk", filter=~Q(state=Job.State.WAITING))
+    groups = {oldest: count for _, oldest, count in jobs.values_list("preflight").annotate(Min("pk"), started=started)}
+    rows = list(Job.objects.filter(pk__in=groups).values_list("pk", "preflight", "companions"))
+    turns = {key: (not (groups[pk] or any(ERASED in each for each in brought)), pk) for pk, key, brought in rows}
+    own = turns.get(job.preflight, (True, job.pk))
+    return [(pk, brought) for pk, key, brought in rows if turns[key] < own]

@@ -8,7 +8,7 @@ import yaml
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling.actions.tenants.create import add_tenant
+from scheduling.actions.tenants.lifecycle import add_tenant
 from scheduling.control.tenants.tenancy import load_desired_tenancy
 from scheduling.manifests.desired import ManifestOptions
 from scheduling.manifests.tenancy.cluster import cluster_manifests

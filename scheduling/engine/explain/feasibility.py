@@ -8,10 +8,10 @@ from scheduling.engine.placement.domains import with_gpus
 from scheduling.engine.placement.fit import fits_when_empty
 from scheduling.engine.placement.topology import required_level
 from scheduling.engine.resources import GIB, offered
+from scheduling.engine.state.hosts import is_zone_bound
 from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.quota import QuotaRule
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.state.zones import is_zone_bound
 from scheduling.engine.types import Job, PodSet
 
 # By rule: the reason's code, the job's field that exceeds it, and the words for the bound.

@@ -1,6 +1,10 @@
-"""The RBAC rules that Fairway needs. The Helm chart grants them, and the doctor checks them."""
+"""The RBAC rules that Fairway needs, and a ServiceAccount that has them for a cluster that it does not run in.
 
-from scheduling.manifests.partitioning.layouts import MIG_MAP, PLUGIN_MAP
+The Helm chart grants the same rules, and the doctor checks them.
+"""
+
+from scheduling.manifests.partitioning import MIG_MAP, PLUGIN_MAP
+from scheduling.manifests.tenancy.namespace import RBAC
 from scheduling.pods import Manifest
 from scheduling.pods.kinds import OPERATOR_KINDS
 
@@ -9,6 +13,7 @@ KUEUE_CONFIG, KUEUE_DEPLOYMENT = "kueue-manager-config", "kueue-controller-manag
 VOLCANO_CONFIG, VOLCANO_DEPLOYMENT = "volcano-scheduler-configmap", "volcano-scheduler"
 
 MANAGE = "list create patch delete"  # what it takes to apply an object and prune it
+ACCOUNT = "fairway-remote"  # apart from the chart's, should a portal run there too
 
 
 def rule(group: str, resources: str, verbs: str, name: str = "") -> Manifest:
@@ -91,3 +96,20 @@ def list_rules(
 ) -> list[Manifest]:
     """Returns every rule that a cluster with this queueing and these features must grant."""
     return [*ALWAYS, *BY_QUEUEING[queueing], *LAYOUTS * layouts, *DRA * dra, *NUMA_TOPOLOGY * numa_topology]
+
+
+def account_manifests(queueing: str, namespace: str, **features: bool) -> list[Manifest]:
+    name = f"{namespace}:{ACCOUNT}"
+    account = {"name": ACCOUNT, "namespace": namespace}
+    rules = list_rules(queueing, **features)
+    return [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account, "automountServiceAccountToken": False},
+        {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules},
+        {
+            "apiVersion": f"{RBAC}/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": {"name": name},
+            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", **account}],
+        },
+    ]

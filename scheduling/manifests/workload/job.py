@@ -28,6 +28,7 @@ from scheduling.manifests.names import (
     tier_name,
 )
 from scheduling.manifests.workload import dra
+from scheduling.manifests.workload.checkpoints import HELPER_FILE, HELPER_MAP
 from scheduling.manifests.workload.environment import (
     NOTICE_FILE,
     TOKEN_KEY,
@@ -35,7 +36,6 @@ from scheduling.manifests.workload.environment import (
     checkpoint_variables,
     fairway_variables,
 )
-from scheduling.manifests.workload.helper import HELPER_FILE, HELPER_MAP
 from scheduling.manifests.workload.ranges import format_ranges
 from scheduling.pods import Manifest
 from scheduling.pods.merge import merged

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from scheduling.models import Attempt, Job, Maintenance
 from scheduling.queries.fleet.maintenance import list_window_extents
-from scheduling.queries.jobs.work_at_risk import WorkAtRisk, list_work_at_risk
+from scheduling.queries.jobs.preemptions import WorkAtRisk, list_work_at_risk
 from tenants.actor import Actor
 from tenants.models import Cluster
 

@@ -11,7 +11,7 @@ from scheduling.models import Job
 from scheduling.models.job import JobQuerySet
 from tenants.actor import Actor
 from tenants.models import Cluster, Tenant, Tier
-from tenants.models.actor_names import actor_names_like
+from tenants.models.audit import actor_names_like
 
 LOOKUPS = {
     "name": "name__iexact",

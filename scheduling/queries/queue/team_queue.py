@@ -15,9 +15,8 @@ from scheduling.engine.explain.positions import positions
 from scheduling.engine.explain.reasons import explain
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
-from scheduling.queries.jobs.preemptions import VisibleJob, redact_job
+from scheduling.queries.jobs.preemptions import VisibleJob, redact_job, seconds_lost_if_stopped
 from scheduling.queries.jobs.sweeps import HELD
-from scheduling.queries.jobs.work_at_risk import seconds_lost_if_stopped
 from scheduling.queries.queue.reasons import get_position_pools
 from scheduling.snapshot.jobs import to_engine_job
 from scheduling.snapshot.load import load_snapshot

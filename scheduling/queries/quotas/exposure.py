@@ -10,7 +10,7 @@ from scheduling.engine.preemption.policy import can_be_reclaimed, protecting_dep
 from scheduling.engine.state.quota import Account
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Job
-from scheduling.queries.jobs.work_at_risk import seconds_lost_if_stopped
+from scheduling.queries.jobs.preemptions import seconds_lost_if_stopped
 from scheduling.queries.quotas.quota_usage import QuotaUsage
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.quotas import load_tenants

@@ -9,7 +9,7 @@ from django.db.models import OuterRef, Subquery
 
 from scheduling.queries.quotas.exposure import Exposure, ExposureFinder
 from scheduling.queries.quotas.quota_usage import list_quota_usage
-from tenants.actions.quotas.renewals import OPEN_OR_GRANTED
+from tenants.actions.quotas.requests import OPEN_OR_GRANTED
 from tenants.actor import Actor
 from tenants.models import Grant, QuotaRequest, Tenant
 

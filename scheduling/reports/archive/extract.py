@@ -15,8 +15,8 @@ from django.db.models.functions import Cast, Coalesce
 
 from scheduling.models import Attempt, JobRevision
 from scheduling.models.attempt import CHARGED_GPUS
+from scheduling.models.history import SHAPE, shape_key
 from scheduling.models.job import JobQuerySet
-from scheduling.models.wait_cause import SHAPE, shape_key
 from scheduling.pods.ranks import total_given
 from scheduling.reports.archive.tables import CAUSES, DEMANDS, RUNS, WAITS, Tables, build_intervals
 from scheduling.reports.archive.wait_causes import ShapeInterval, find_causes

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from scheduling.models import CauseSpan
-from scheduling.models.wait_cause import TRUSTED_FOR
+from scheduling.models.history import TRUSTED_FOR
 from scheduling.reports.archive.tables import FOREVER
 
 MAX_SHAPES_PER_CONDITION = 300

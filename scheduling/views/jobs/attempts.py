@@ -7,7 +7,7 @@ from itertools import groupby
 
 from django.utils import timezone
 
-from scheduling.actions.attempts.preemption_evidence import QuotaEvidence
+from scheduling.actions.attempts.preemption import QuotaEvidence
 from scheduling.credentials.masking import mask_for
 from scheduling.models import Attempt, Job, LogTail
 from scheduling.queries.jobs.preemptions import VisibleJob, get_preemption_evidence, get_preemptor

@@ -23,12 +23,12 @@ from scheduling.forms.sweep import ExtensionForm
 from scheduling.models import Attempt, Checkpoint, Job
 from scheduling.queries.fleet.gpu_use import get_latest_use
 from scheduling.queries.fleet.maintenance import WindowExtent, list_window_extents
-from scheduling.queries.jobs.failures import get_latest_failure
 from scheduling.queries.jobs.filters import filter_jobs
 from scheduling.queries.jobs.logs import follow_log
 from scheduling.queries.jobs.ports import get_port_access
+from scheduling.queries.jobs.preemptions import get_work_at_risk
+from scheduling.queries.jobs.results import get_latest_failure
 from scheduling.queries.jobs.roles import summarize_roles
-from scheduling.queries.jobs.work_at_risk import get_work_at_risk
 from scheduling.queries.queue.publisher import get_waits
 from scheduling.queries.queue.reasons import Wait
 from scheduling.specs.jobs import JobSpec

@@ -12,7 +12,7 @@ from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.queries.quotas.grants import preview_grant_expiries
 from scheduling.views.tenants.tenant_pages import tenant_tabs_context
 from tenants.access import actor_of
-from tenants.actions.quotas.renewals import renew_grant
+from tenants.actions.quotas.requests import renew_grant
 from tenants.actor import Role
 from tenants.models import QuotaRequest
 from tenants.views.pages import form_data, get_tenant_or_404, render_form, takes_form

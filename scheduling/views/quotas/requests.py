@@ -1,25 +1,32 @@
-"""The list of quota requests, and the page on which one is decided or withdrawn."""
+"""The list of quota requests, and the page on which one is decided, with its what-if panel."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
 
 from django.contrib import messages
 from django.db.models import Case, When
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
+from scheduling.actions.tenants.what_ifs import request_what_if
 from scheduling.queries.quotas.quota_usage import list_quota_usage
-from scheduling.queries.quotas.request_review import review_pending_requests
-from scheduling.views.quotas.what_ifs import evidence
+from scheduling.queries.quotas.request_review import review_pending_requests, review_request
+from scheduling.reports.scope import read_scope
+from scheduling.reports.usage import measure_usage
+from scheduling.reports.waits import measure_waits
 from tenants.access import actor_of
-from tenants.actions.quotas.requests import approve_request, refuse_request, withdraw_request
-from tenants.actor import Role
-from tenants.errors import Invalid
+from tenants.actions.quotas.requests import approve_request, get_approved_amounts, refuse_request, withdraw_request
+from tenants.actor import Actor, Role
+from tenants.errors import Conflict, Invalid
 from tenants.forms.filters import RequestFilter
 from tenants.forms.tenant import DecisionForm
 from tenants.models import QuotaRequest, Tenant
 from tenants.views.confirmation import Question, confirming
-from tenants.views.pages import form_data, get_admin_actor, paginate, prefilled, render_live, takes_form
+from tenants.views.pages import form_data, get_admin_actor, is_htmx, paginate, prefilled, render_live, takes_form
 
 State = QuotaRequest.State
 
@@ -92,3 +99,53 @@ def withdraw(request: HttpRequest, pk: int) -> HttpResponse:
 def _find(request: HttpRequest, pk: int) -> QuotaRequest:
     visible = QuotaRequest.objects.visible_to(actor_of(request))
     return get_object_or_404(visible.select_related("tenant", "pool__cluster", "grant"), pk=pk)
+
+
+@takes_form
+def what_if(request: HttpRequest, pk: int) -> HttpResponse:
+    """Renders the panel. A POST also starts a replay of the cluster's history with the grant."""
+    quota_request = get_object_or_404(QuotaRequest.objects.visible_to(actor_of(request)), pk=pk)
+    actor, typed = get_admin_actor(request), _amounts_in(request.POST or request.GET)
+    if request.method == "POST":
+        try:
+            request_what_if(quota_request, typed, actor=actor, afresh="afresh" in request.POST)
+        except (Invalid, Conflict):
+            if not is_htmx(request):  # the panel itself says what is wrong
+                raise
+        if not is_htmx(request):
+            return redirect(f"{reverse('request', args=[pk])}?{urlencode(typed)}")
+    return render(
+        request, "quotas/what_if.html", {"quota_request": quota_request, **_review_context(quota_request, typed, actor)}
+    )
+
+
+def evidence(request: HttpRequest, quota_request: QuotaRequest) -> dict[str, Any]:
+    """Returns the panel's context for a full page load. It is empty for an htmx refresh, and for all but admins."""
+    actor = actor_of(request)
+    if not actor.is_admin or is_htmx(request):
+        return {}
+    found = _review_context(quota_request, _amounts_in(request.POST or request.GET), actor)
+    if quota_request.state == QuotaRequest.State.PENDING:
+        scope = read_scope(
+            {"tenant": quota_request.tenant.name, "pool": quota_request.pool.name}, actor, timezone.now()
+        )
+        found |= {"scope": scope, "usage": measure_usage(scope), "waits": measure_waits(scope)}
+    return found
+
+
+def _amounts_in(data: Mapping[str, Any]) -> dict[str, str]:
+    return {name: data[name] for name in ("guaranteed", "limit") if data.get(name, "").strip()}
+
+
+def _review_context(quota_request: QuotaRequest, typed: Mapping[str, str], actor: Actor) -> dict[str, Any]:
+    if quota_request.state != QuotaRequest.State.PENDING:
+        given = getattr(quota_request, "grant", quota_request)
+        return {"review": review_request(quota_request, given.guaranteed, given.limit, timezone.now(), actor=actor)}
+    try:
+        return {
+            "review": review_request(
+                quota_request, *get_approved_amounts(quota_request, typed), timezone.now(), actor=actor
+            )
+        }
+    except Invalid as fault:
+        return {"amount_problem": fault.detail}

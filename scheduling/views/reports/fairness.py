@@ -8,7 +8,7 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from scheduling.forms.period import as_parameters
+from scheduling.forms.filters import as_parameters
 from scheduling.models import Attempt
 from scheduling.reports.archive.selection import get_retention_cutoff
 from scheduling.reports.fairness.report import FairnessSpec, StopsSpec, build_fairness_report, list_stops

@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.http import urlencode
 from django.views.decorators.http import require_safe
 
-from scheduling.forms.period import PeriodForm, as_parameters
+from scheduling.forms.filters import PeriodForm, as_parameters
 from scheduling.queries.quotas.quota_usage import list_quota_usage
 from scheduling.reports.export import UsageExportSpec, WaitsExportSpec, stream_usage_csv, stream_waits_csv
 from scheduling.reports.labels import HEADINGS, SIZES, describe_label

@@ -14,10 +14,11 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from scheduling.actions.tenants.remove import remove_tenant
+from scheduling.actions.tenants.lifecycle import remove_tenant
 from scheduling.queries.fleet.gpu_use import list_job_uses, list_team_uses
 from scheduling.queries.quotas.exposure import list_exposed_jobs
 from scheduling.queries.quotas.grants import list_expiring_grants
+from scheduling.queries.quotas.isolation import build_isolation_report
 from scheduling.queries.quotas.person_usage import list_cap_usage, list_person_usage
 from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
 from scheduling.views.jobs.confirmation import question_listing_jobs
@@ -154,3 +155,15 @@ def _caps(tenant: Tenant, own: Iterable[QuotaUsage]) -> Iterator[tuple[str, str]
     for quota_usage in own:
         if quota_usage.quota.lend_limit is not None:
             yield f"Lending in {quota_usage.pool}", f"At most {quota_usage.quota.lend_limit:,} of its idle GPUs"
+
+
+@require_safe
+def isolation(request: HttpRequest, name: str) -> HttpResponse:
+    """Shows what a tenant has to itself, and what it shares with others."""
+    tenant = get_tenant_or_404(request, name)
+    frame, found = (
+        tenant_tabs_context(request, tenant),
+        build_isolation_report(actor_of(request), tenant, timezone.now()),
+    )
+    sharing = {each.kind: each for each in found.shared}
+    return render_live(request, "tenants/isolation.html", {"isolation": found, **frame, **sharing})

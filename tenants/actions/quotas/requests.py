@@ -1,9 +1,11 @@
-"""Files, approves, refuses, withdraws and reverts requests for more quota."""
+"""Files, renews, approves, refuses, withdraws and reverts requests for more quota."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
+from rest_framework import serializers
 
 from tenants.actions.audit import record
 from tenants.actions.quotas.guarantees import platform_change
@@ -11,10 +13,11 @@ from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Forbidden, Invalid
 from tenants.models import Grant, QuotaRequest, Tenant
 from tenants.queries.entitlements import Entitlement, entitlements
-from tenants.specs.base import validated
+from tenants.specs.base import Duration, StrictSerializer, validated
 from tenants.specs.tenant import ApprovalSpec, QuotaRequestSpec, RefusalSpec
 
 State = QuotaRequest.State
+OPEN_OR_GRANTED = (State.PENDING, State.APPROVED, State.REDUCED)
 
 
 @transaction.atomic
@@ -133,3 +136,32 @@ def _close(request: QuotaRequest, state: State, note: str, actor: Actor) -> None
         decided = QuotaRequest.objects.get(pk=request.pk)
         by = decided.reverted_by or decided.decided_by
         raise Conflict("already_decided", f"This request was already {decided.state} by {by}.")
+
+
+class RenewalSpec(StrictSerializer):
+    length = Duration(required=False, allow_null=True, help_text="Such as 3d; as long as before, if absent.")
+    reason = serializers.CharField(max_length=2000)
+
+
+@transaction.atomic
+def renew_grant(request: QuotaRequest, values: Any, *, actor: Actor) -> QuotaRequest:
+    """Files a new request for the granted amounts that starts when the grant ends, so with no gap and no overlap."""
+    actor.require(Role.LEAD, request.tenant_id)
+    asked = validated(RenewalSpec(data=values))
+    grant = Grant.objects.select_for_update().filter(request=request).first()
+    if QuotaRequest.objects.filter(pk=request.pk, state=State.REVERTED).exists():
+        raise Conflict("not_renewable", "Its approval was reverted. Make a new request instead.")
+    if grant is None or grant.ends_at is None:
+        raise Conflict("not_renewable", "Only a grant that has an end can be renewed.")
+    if earlier := request.renewals.filter(state__in=OPEN_OR_GRANTED).first():
+        raise Conflict("already_renewed", f"Request {earlier.pk} renews it, and is {earlier.state}.")
+    length = timedelta(seconds=asked["length"]) if asked.get("length") else grant.ends_at - grant.starts_at
+    start = max(grant.ends_at, timezone.now())
+    if length > datetime.max.replace(tzinfo=UTC) - start:
+        raise Invalid({"length": "It would end after the last year of the calendar. Give a shorter length."})
+    amounts = {"pool": grant.pool.name, "guaranteed": grant.guaranteed, "limit": grant.limit}
+    period = {"starts_at": start, "ends_at": start + length}
+    renewal = request_quota(grant.tenant, {**amounts, **period, "reason": asked["reason"]}, actor=actor)
+    renewal.renews = request
+    renewal.save(update_fields=["renews"])
+    return renewal

@@ -14,7 +14,7 @@ ADMIN_PATHS = ("/admin/map/lab/?at=block-01", "/admin/map/lab/?at=block-01/rack-
 
 def measure(size):
     with empty_portal() as clock:
-        from scheduling.simulator.percentiles import percentile
+        from scheduling.simulator.figures import percentile
         from tests.benchmarks.scale.visits import time_visits
 
         visits = visits_of(*build(clock, size))

@@ -64,7 +64,7 @@ def visits_of(world, ids, jobs):
 
 
 def _figures(groups):
-    from scheduling.simulator.percentiles import percentile
+    from scheduling.simulator.figures import percentile
     from tests.benchmarks.scale.visits import VIEWS, time_visits
 
     for group, visits in groups.items():

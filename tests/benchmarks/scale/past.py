@@ -16,7 +16,7 @@ from django.core.management.color import no_style
 from django.db import connection, models, transaction
 
 from scheduling.models import Attempt, CauseSpan, Checkpoint, Job, JobEvent, Sweep
-from scheduling.models.wait_cause import shape_key
+from scheduling.models.history import shape_key
 from tenants.models import AuditEntry, Membership, Pool, Tier
 
 YEAR_S = 365 * 86_400

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
-from scheduling.simulator.percentiles import percentile
+from scheduling.simulator.figures import percentile
 from tests.benchmarks.scale.figures import Figure
 from tests.benchmarks.scale.stack import simulated_platform, stack
 

@@ -11,7 +11,7 @@ from django.test import Client
 from django.urls import Resolver404, get_resolver, resolve
 
 from scheduling.reports.archive.volumes import volume_cache
-from scheduling.simulator.percentiles import percentile
+from scheduling.simulator.figures import percentile
 from tests.support.routes import list_url_patterns, read_matrix
 
 ROLES = ("admin", "lead")

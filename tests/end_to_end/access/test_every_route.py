@@ -9,8 +9,8 @@ from django.test import Client
 from portal.notifications.models import Delivery, Webhook
 from portal.notifications.sponsors import why_suspended
 from scheduling.actions.jobs.cancel import cancel_job
+from scheduling.actions.tenants.lifecycle import remove_tenant
 from scheduling.actions.tenants.people import remove_person
-from scheduling.actions.tenants.remove import remove_tenant
 from tenants.access import actor_for_user, effective_token_role
 from tenants.actions.access.members import remove_member
 from tenants.actions.access.people import issue_password

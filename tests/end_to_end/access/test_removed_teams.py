@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from portal.cli.main import main
 from portal.notifications.models import Webhook
 from scheduling.actions.jobs.templates import save_template
-from scheduling.actions.tenants.remove import remove_tenant
+from scheduling.actions.tenants.lifecycle import remove_tenant
 from tenants.actions.team_requests import request_team
 from tenants.actions.tenants import save_tenant
 from tenants.actor import COMMAND_LINE

@@ -4,14 +4,14 @@ import pytest
 from django.utils import timezone
 
 from scheduling.actions.jobs.cancel import cancel_job
-from scheduling.actions.tenants.remove import remove_tenant
+from scheduling.actions.tenants.lifecycle import remove_tenant
 from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import Conflict
 from scheduling.clusters.kubernetes.launch import pods as pod_launch
 from scheduling.control.jobs.logs import record_followed_logs
 from scheduling.models import Job, Node
-from scheduling.queries.jobs.failures import get_latest_failure
 from scheduling.queries.jobs.logs import follow_log
+from scheduling.queries.jobs.results import get_latest_failure
 from scheduling.queries.queue.reasons import explain_waiting
 from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.actions.tenants import set_quota

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from scheduling.clusters.kubernetes.client.connection import Connection
-from scheduling.clusters.kubernetes.launch import throttle
+from scheduling.clusters.kubernetes.launch import job as launch_job
 from scheduling.models import Job
 from tests.support.controlplane.portal import NAMESPACE
 from tests.support.waiting import eventually
@@ -22,7 +22,7 @@ def requests(portal, monkeypatch):
             sent.append((method, kind))
         return send(connection, method, path, *rest, **options)
 
-    monkeypatch.setattr(throttle, "RECHECK_S", 3600)
+    monkeypatch.setattr(launch_job, "RECHECK_S", 3600)
     monkeypatch.setattr(Connection, "_send", noting)
     return sent
 

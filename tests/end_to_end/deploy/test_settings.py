@@ -8,7 +8,7 @@ from django.core.checks import run_checks
 from django.core.exceptions import ImproperlyConfigured
 from kombu import Connection
 
-from portal.config import servers
+from portal.config import services
 from tests.support.deploy.chart import HOST
 from tests.support.external import ROOT
 
@@ -90,14 +90,14 @@ def test_a_malformed_url_is_refused_without_being_shown(configure, name, url):
 
 
 def test_an_encoded_password_and_options_are_kept():
-    config = servers.parse_database_url("postgres://fairway:a%2Fb%40c@db/fairway?sslmode=require&connect_timeout=9\n")
+    config = services.parse_database_url("postgres://fairway:a%2Fb%40c@db/fairway?sslmode=require&connect_timeout=9\n")
 
     assert (config["PASSWORD"], config["OPTIONS"]) == ("a/b@c", {"sslmode": "require", "connect_timeout": 9})
 
 
 @pytest.mark.parametrize(("query", "mode"), [("", "CERT_REQUIRED"), ("?ssl_cert_reqs=none", "CERT_NONE")])
 def test_celery_checks_the_certificate_of_redis_unless_told_not_to(query, mode):
-    assert Connection(servers.parse_redis_url(f"rediss://:a%2Fb@cache/0{query}")).ssl["ssl_cert_reqs"].name == mode
+    assert Connection(services.parse_redis_url(f"rediss://:a%2Fb@cache/0{query}")).ssl["ssl_cert_reqs"].name == mode
 
 
 def test_history_is_kept_for_ever_unless_a_number_of_days_is_given(configure):

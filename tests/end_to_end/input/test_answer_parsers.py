@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scheduling.clusters.base import WorkerLog
+from scheduling.clusters.capabilities import PartitioningError
 from scheduling.clusters.kubernetes.doctor import settings_files
 from scheduling.clusters.kubernetes.doctor.versions import check_version, get_image_tag
 from scheduling.clusters.kubernetes.observe.logs import _with_lines
 from scheduling.clusters.kubernetes.partitioning.gpu_operator import read_mig_configs
-from scheduling.clusters.partitioner import PartitioningError
 from scheduling.clusters.telemetry.dcgm import read_dcgm
 from scheduling.clusters.telemetry.prometheus import Prometheus
 from scheduling.clusters.telemetry.readings import TelemetryUnavailable
-from scheduling.manifests.partitioning.layouts import MIG_FILE
+from scheduling.manifests.partitioning import MIG_FILE
 from tenants.errors import Refusal
 from tenants.signin.claims import read_identity
 from tests.support.bad_input.strategies import mutated_document, mutated_text

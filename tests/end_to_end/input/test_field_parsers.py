@@ -20,8 +20,8 @@ from rest_framework.serializers import ValidationError
 
 from portal.cli.client.credentials import clean_url
 from portal.cli.client.exits import Problem
-from portal.config import environment, servers, sso
-from portal.config.mail import read_mail_server
+from portal.config import environment, services
+from portal.config.services import read_mail_server
 from portal.notifications.specs import HostSpec, parse_origin
 from scheduling.clusters.telemetry.simulated import read_usage_pattern
 from scheduling.forms.layout import Draft
@@ -32,8 +32,7 @@ from tenants.actor import COMMAND_LINE
 from tenants.errors import Refusal
 from tenants.formats.time_zones import format_local_minute, parse_aware_time
 from tenants.forms.controls import PairsField
-from tenants.specs.fleet import Mix
-from tenants.specs.prometheus import check_selector, check_url
+from tenants.specs.fleet import Mix, check_selector, check_url
 from tests.support.api_client import Api
 from tests.support.bad_input.strategies import mutated_text, reusing_fixtures
 
@@ -115,8 +114,8 @@ def test_a_selector_cannot_close_its_braces(text):
 @pytest.mark.parametrize(
     ("read", "url"),
     [
-        (servers.parse_database_url, "postgres://u:hunter2@db:5432/f?sslmode=require"),
-        (servers.parse_redis_url, "rediss://:hunter2@r:1/0"),
+        (services.parse_database_url, "postgres://u:hunter2@db:5432/f?sslmode=require"),
+        (services.parse_redis_url, "rediss://:hunter2@r:1/0"),
     ],
 )
 @pytest.mark.filterwarnings("error")  # a library's warning would show it too
@@ -144,7 +143,7 @@ def test_a_numeric_setting_is_refused_or_in_range(text):
 def test_an_issuer_or_a_public_address_is_refused_or_has_a_host(url):
     with in_environment(FAIRWAY_OIDC_CLIENT_ID="fairway", A=url):
         with suppress(ImproperlyConfigured):
-            assert sso.read_providers(url)
+            assert services.read_providers(url)
             assert urlsplit(url).scheme == "https"
         with suppress(ImproperlyConfigured):
             assert urlsplit(environment.get_url("A")).hostname

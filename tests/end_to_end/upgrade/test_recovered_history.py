@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from scheduling.models import Cordon, Job, JobRevision
-from scheduling.models.wait_cause import SHAPE, shape_key
+from scheduling.models.history import SHAPE, shape_key
 from tenants.actions.reverts import revert
 from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry, PastParent, PastQuota, Quota, QuotaRequest, Tier

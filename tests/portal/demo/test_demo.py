@@ -14,9 +14,8 @@ from django.utils import timezone
 
 from portal.celery import app
 from portal.demo.arrivals import BEAT_S, BEAT_SCHEDULE, MAX_WAITING, submit_arrivals
-from portal.demo.build import prepare
+from portal.demo.build import FILE_NAME, prepare
 from portal.demo.scenario import EFA, H100, IDLE_FOR_S, TEAMS
-from portal.demo.sign_ins import FILE_NAME
 from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import Attempt, Job, JobEvent, Node
 from scheduling.queries.fleet.gpu_use import list_idle_warnings, list_job_uses, list_team_uses

@@ -13,8 +13,7 @@ from scheduling.models import AppliedQuota, ClusterStatus, Node
 from tenants.actions.access.members import remove_member, set_member
 from tenants.actions.access.tokens import create_token
 from tenants.actions.quotas.moves import shift_quota
-from tenants.actions.quotas.renewals import renew_grant
-from tenants.actions.quotas.requests import refuse_request
+from tenants.actions.quotas.requests import refuse_request, renew_grant
 from tenants.actions.team_requests import approve_team_request, request_team
 from tenants.actions.tenants import set_quota
 from tenants.hardware.mig_layouts import Layout

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from django.core.exceptions import ImproperlyConfigured
 
-from portal.config.mail import read_mail_server
+from portal.config.services import read_mail_server
 from portal.notifications.actions import send_test
 from portal.notifications.models import Delivery, Notification
 from portal.notifications.routing.collect import collect_notifications

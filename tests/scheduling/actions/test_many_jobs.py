@@ -7,9 +7,9 @@ from django.db import connection
 
 from scheduling.actions.attempts import batches
 from scheduling.actions.jobs.team_queue import cancel_all_team_jobs
-from scheduling.actions.tenants import remove
+from scheduling.actions.tenants import lifecycle
+from scheduling.actions.tenants.lifecycle import remove_tenant
 from scheduling.actions.tenants.people import offboard_member, remove_person
-from scheduling.actions.tenants.remove import remove_tenant
 from scheduling.control.jobs import deadlines
 from scheduling.models import Job, JobEvent
 from tenants.actor import COMMAND_LINE
@@ -69,7 +69,7 @@ def test_ending_many_jobs_takes_few_statements_and_commits_as_it_goes(world, mon
 
 def test_the_cycle_cancels_the_jobs_left_by_an_interrupted_team_removal(world, monkeypatch):
     queue(world, 3)
-    monkeypatch.setattr(remove, "cancel_jobs", lambda *_: None)  # as if the portal were killed there
+    monkeypatch.setattr(lifecycle, "cancel_jobs", lambda *_: None)  # as if the portal were killed there
     remove_tenant(world.tenant("vision"), actor=COMMAND_LINE)
     world.run_for(150, step=30)
 

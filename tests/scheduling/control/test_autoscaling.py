@@ -12,7 +12,7 @@ from django.utils import timezone
 from scheduling.actions.fleet.maintenance import plan_maintenance
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.rules import NeverFits
-from scheduling.clusters.autoscaler import AutoscalerUnavailable, ScaleUpStatus
+from scheduling.clusters.capabilities import AutoscalerUnavailable, ScaleUpStatus
 from scheduling.clusters.simulated.autoscaler import SimulatedAutoscaler
 from scheduling.control.backends import AutoscalerStore
 from scheduling.control.tenants.tenancy import load_desired_tenancy

@@ -7,12 +7,11 @@ from django.db import connection
 
 from scheduling.actions.jobs.sweeps import cancel_sweep, submit_sweep
 from scheduling.actions.jobs.team_queue import cancel_team_jobs
-from scheduling.actions.tenants.remove import remove_tenant
+from scheduling.actions.tenants.lifecycle import remove_tenant
 from scheduling.control.backends import get_backend
-from scheduling.control.jobs.launch_pacing import pace_launches
 from scheduling.control.lease import Lease
 from scheduling.control.observe import record_runs
-from scheduling.control.reconcile import reconcile_runs
+from scheduling.control.reconcile import pace_launches, reconcile_runs
 from scheduling.models import Attempt, Job, Sweep
 from tenants.models import Cluster
 

@@ -7,7 +7,7 @@ import pytest
 from scheduling.actions.fleet.cordons import cordon_nodes
 from scheduling.actions.fleet.layouts import cancel_layout_change, reopen_node, request_layout, retry_layout_change
 from scheduling.clusters.base import ClusterUnavailable
-from scheduling.clusters.partitioner import PartitioningError, PartitionStatus
+from scheduling.clusters.capabilities import PartitioningError, PartitionStatus
 from scheduling.models import Cordon, LayoutChange, LayoutStep, Node
 from scheduling.queries.fleet.pool_load import list_pool_loads
 from tenants.actions.fleet import save_cluster

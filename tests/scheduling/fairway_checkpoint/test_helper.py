@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from portal.cli.main import main
 from scheduling.fairway_checkpoint import LEDGER, Checkpoints
-from scheduling.manifests.workload.helper import HELPER_FILE, helper_map, helper_source
+from scheduling.manifests.workload.checkpoints import HELPER_FILE, helper_map, helper_source
 from tests.support.api_client import Api
 from tests.support.builders.desired_state import OWNER, first_pod, workload
 from tests.support.checkpoint_worker import output

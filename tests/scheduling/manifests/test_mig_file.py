@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from scheduling.manifests.partitioning.mig_file import with_configs
+from scheduling.manifests.partitioning import with_configs
 
 NEW = [{"devices": [0, 1], "mig-enabled": True, "mig-devices": {"1g.10gb": 7}}]
 ABOVE = """# Ask the platform team first.

@@ -13,7 +13,7 @@ from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.control.reconcile import build_workload
 from scheduling.forms.job import JobForm
 from scheduling.models import Job
-from scheduling.models.wait_cause import SHAPE
+from scheduling.models.history import SHAPE
 from scheduling.pods import roles
 from scheduling.pods.job_fields import JOB_FIELDS, Use, list_fields
 from scheduling.snapshot.load import load_snapshot

@@ -14,7 +14,7 @@ from scheduling.actions.jobs import archive
 from scheduling.actions.jobs.sweeps import rerun_sweep
 from scheduling.control.telemetry.sampling import sample_cluster
 from scheduling.models import ArchiveVolume, Attempt, CauseSpan, Job, JobEvent, Sweep
-from scheduling.models.wait_cause import SHAPE, shape_key
+from scheduling.models.history import SHAPE, shape_key
 from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.queries.replays.trace_export import export_trace
 from scheduling.reports.archive import selection

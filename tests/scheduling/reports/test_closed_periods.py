@@ -10,7 +10,7 @@ from django.test import Client
 
 from scheduling.actions.jobs.archive import archive_jobs
 from scheduling.models import CauseSpan, Job
-from scheduling.models.wait_cause import SHAPE, shape_key
+from scheduling.models.history import SHAPE, shape_key
 from scheduling.queries.quotas.burn_down import list_burn_downs
 from scheduling.reports.consumption import measure_consumption
 from scheduling.reports.fairness.report import build_fairness_report

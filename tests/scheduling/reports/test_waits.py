@@ -5,7 +5,7 @@ import random
 import pytest
 
 from scheduling.reports.waits import WaitFigures, measure_waits
-from scheduling.simulator.percentiles import percentile
+from scheduling.simulator.figures import percentile
 from tests.support.usage_records import at
 
 HOUR = 3600

@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from scheduling.actions.fleet.layouts import request_layout
-from scheduling.actions.tenants.remove import remove_tenant
+from scheduling.actions.tenants.lifecycle import remove_tenant
 from scheduling.models import LayoutChange, Node
 from tenants.actions.access.members import remove_member
 from tenants.actions.access.people import issue_password

@@ -1,7 +1,6 @@
 import pytest
 
-from scheduling.actions.tenants.remove import remove_tenant
-from scheduling.actions.tenants.restore import restore_tenant
+from scheduling.actions.tenants.lifecycle import remove_tenant, restore_tenant
 from tenants.access import actor_for_token
 from tenants.actions.access.members import set_member
 from tenants.actions.access.tokens import create_token

@@ -6,7 +6,7 @@ import pytest
 import requests
 from oidc_provider_mock import run_server_in_thread
 
-from portal.config import sso
+from portal.config import services
 from tests.support.pages.reading import Page
 
 
@@ -40,7 +40,7 @@ def provider(running_provider, settings, monkeypatch):
     monkeypatch.setenv("FAIRWAY_OIDC_CLIENT_ID", running_provider.client["client_id"])
     monkeypatch.setenv("FAIRWAY_OIDC_CLIENT_SECRET", running_provider.client["client_secret"])
     settings.FAIRWAY_OIDC_ISSUER = running_provider.url
-    settings.SOCIALACCOUNT_PROVIDERS = sso.read_providers(running_provider.url)
+    settings.SOCIALACCOUNT_PROVIDERS = services.read_providers(running_provider.url)
     settings.FAIRWAY_OIDC_ADMIN_GROUPS, settings.FAIRWAY_OIDC_ALLOWED_GROUPS = ["ops"], ["staff"]
     return running_provider
 

@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
-from portal.config import environment, sso
+from portal.config import environment, services
 from tenants.actions.access.members import set_member
 from tenants.actions.platform_file import apply_platform, export_platform
 from tenants.actor import COMMAND_LINE
@@ -138,7 +138,7 @@ def test_a_flow_that_goes_wrong_ends_at_the_sign_in_page_with_the_cause(world, p
     back = provider.authorize(starter.client.get(start).url, "s10")
     with socket.socket() as deaf:  # bound and not listening, so it refuses connections
         deaf.bind(("127.0.0.1", 0))
-        settings.SOCIALACCOUNT_PROVIDERS = sso.read_providers(f"http://localhost:{deaf.getsockname()[1]}")
+        settings.SOCIALACCOUNT_PROVIDERS = services.read_providers(f"http://localhost:{deaf.getsockname()[1]}")
         assert "Single sign-on failed" in land(starter, back)
         assert "Single sign-on failed" in land(starter, start)
 
@@ -155,10 +155,10 @@ def test_claims_come_from_both_answers_and_odd_ones_are_dropped(settings):
 
 def test_bad_settings_stop_the_start(monkeypatch):
     with pytest.raises(ImproperlyConfigured, match="CLIENT_ID"):
-        sso.read_providers("https://id.example.com")
+        services.read_providers("https://id.example.com")
     monkeypatch.setenv("FAIRWAY_OIDC_CLIENT_ID", "fairway")
     with pytest.raises(ImproperlyConfigured, match="https"):
-        sso.read_providers("http://id.example.com")
+        services.read_providers("http://id.example.com")
     monkeypatch.setenv("FAIRWAY_PROXY_COUNT", "yes")
     with pytest.raises(ImproperlyConfigured, match="FAIRWAY_PROXY_COUNT"):
         environment.get_int("FAIRWAY_PROXY_COUNT", 0, least=0)

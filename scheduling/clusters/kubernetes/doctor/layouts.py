@@ -4,15 +4,15 @@ import json
 import shlex
 from collections.abc import Iterator
 
+from scheduling.clusters.capabilities import PartitioningError
 from scheduling.clusters.findings import Finding, findings_or, join_names, ok, warning
 from scheduling.clusters.kubernetes.client.kinds import CLUSTER_POLICIES
 from scheduling.clusters.kubernetes.client.objects import get_label, get_name
 from scheduling.clusters.kubernetes.doctor.access import describe_missing_rights, expand_rules
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.partitioning.gpu_operator import GpuOperator, read_mig_configs
-from scheduling.clusters.partitioner import PartitioningError
 from scheduling.manifests.install.rbac import LAYOUTS
-from scheduling.manifests.partitioning.layouts import (
+from scheduling.manifests.partitioning import (
     ALL_DISABLED,
     MIG_CAPABLE,
     MIG_CONFIG,

@@ -14,7 +14,7 @@ from scheduling.clusters.kubernetes.client.objects import (
     holds_resources,
 )
 from scheduling.clusters.kubernetes.config import KubernetesConfig
-from scheduling.manifests.partitioning.layouts import MIG_STATE
+from scheduling.manifests.partitioning import MIG_STATE
 from scheduling.manifests.workload.dra import GPU_CLASS, quota_key
 from scheduling.pods import Manifest
 from scheduling.pods.requests import Amounts, parse_amounts, pod_requests

@@ -19,7 +19,7 @@ from scheduling.clusters.kubernetes.client.objects import (
     run_selector,
 )
 from scheduling.manifests.names import OWNER, RUN, run_name
-from scheduling.manifests.workload.helper import HELPER_MAP, helper_map
+from scheduling.manifests.workload.checkpoints import HELPER_MAP, helper_map
 from scheduling.pods import Manifest
 
 

@@ -4,6 +4,7 @@ Each step starts from what the cluster holds, so any process can take the next o
 """
 
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,14 +26,13 @@ from scheduling.clusters.kubernetes.client.objects import (
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.launch.admission import admit
 from scheduling.clusters.kubernetes.launch.dependents import create_dependent, create_dependents, ensure_helper
-from scheduling.clusters.kubernetes.launch.throttle import Throttle
 from scheduling.clusters.kubernetes.observe.runs import AWAITING_ADMISSION, is_indexed_job
 from scheduling.clusters.kubernetes.operators.placement import is_gated
 from scheduling.manifests.desired import PlacedRole, Workload
 from scheduling.manifests.names import OWNER, REFUSED, WAITING, run_name
 from scheduling.manifests.tenancy import kueue, volcano
+from scheduling.manifests.workload.checkpoints import HELPER_FILE, helper_source
 from scheduling.manifests.workload.dra import DeviceFilter
-from scheduling.manifests.workload.helper import HELPER_FILE, helper_source
 from scheduling.manifests.workload.job import (
     claim_templates,
     headless_service,
@@ -43,6 +43,7 @@ from scheduling.manifests.workload.job import (
 from scheduling.manifests.workload.operator_objects import pin_patch
 from scheduling.pods import Manifest
 
+RECHECK_S = 3
 # Transient refusals: a new namespace or tier is still being set up, or a ResourceQuota is full or busy.
 NOT_SET_UP = re.compile(
     r'serviceaccount ".*" not found|no PriorityClass with name|status unknown for quota|namespaces ".*" not found'
@@ -50,6 +51,23 @@ NOT_SET_UP = re.compile(
     r"|submitted through the Fairway portal"  # for a moment after an upgrade, the earlier pod policy is in force
 )
 QUOTA_FULL = "exceeded quota"
+
+
+class Throttle:
+    """Allows one request for each subject, and another once `expire` has found that one to be RECHECK_S old."""
+
+    def __init__(self) -> None:
+        self._allowed_at: dict[str, float] = {}
+
+    def allow(self, subject: str) -> bool:
+        """Returns whether a request about this subject may be sent now, and counts it if so."""
+        is_allowed = subject not in self._allowed_at
+        self._allowed_at.setdefault(subject, time.monotonic())
+        return is_allowed
+
+    def expire(self) -> None:
+        cutoff = time.monotonic() - RECHECK_S
+        self._allowed_at = {subject: at for subject, at in self._allowed_at.items() if at > cutoff}
 
 
 class Launch(ABC):

@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
+from scheduling.clusters.capabilities import PartitioningError
 from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import NotFound
 from scheduling.clusters.kubernetes.client.kinds import CLUSTER_POLICIES, CONFIG_MAPS
-from scheduling.clusters.partitioner import PartitioningError
-from scheduling.manifests.partitioning.layouts import MIG_FILE, MIG_MAP, PLUGIN_MAP
+from scheduling.manifests.partitioning import MIG_FILE, MIG_MAP, PLUGIN_MAP
 from scheduling.manifests.serialization import from_yaml
 from scheduling.pods import Manifest
 

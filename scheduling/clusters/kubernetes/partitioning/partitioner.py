@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import yaml
 
 from scheduling.clusters.base import ClusterUnavailable
+from scheduling.clusters.capabilities import PartitioningError, PartitionRequest, PartitionStatus
 from scheduling.clusters.kubernetes.client.api import Api
 from scheduling.clusters.kubernetes.client.connection import NotAllowed, Refused
 from scheduling.clusters.kubernetes.client.kinds import NODES, PODS
@@ -13,8 +14,7 @@ from scheduling.clusters.kubernetes.client.objects import get_annotation, get_la
 from scheduling.clusters.kubernetes.config import KubernetesConfig
 from scheduling.clusters.kubernetes.inventory import nodes
 from scheduling.clusters.kubernetes.partitioning.gpu_operator import GpuOperator, read_mig_configs
-from scheduling.clusters.partitioner import PartitioningError, PartitionRequest, PartitionStatus
-from scheduling.manifests.partitioning.layouts import (
+from scheduling.manifests.partitioning import (
     ALL_DISABLED,
     CORDONED_BY,
     MIG_CAPABLE,
@@ -25,8 +25,8 @@ from scheduling.manifests.partitioning.layouts import (
     config_prefix,
     mig_entry,
     plugin_entry,
+    with_configs,
 )
-from scheduling.manifests.partitioning.mig_file import with_configs
 from scheduling.pods import Manifest
 from tenants.hardware.accelerators import MIG_PREFIX, SHARED, resource_for_device
 from tenants.hardware.mig_layouts import Layout

@@ -6,7 +6,7 @@ import pytest
 from django.urls import reverse
 
 from scheduling.actions.jobs.rules import NeverFits
-from scheduling.engine.state.zones import fit_in_worst_case
+from scheduling.engine.state.hosts import fit_in_worst_case
 from scheduling.engine.types import Zones
 from scheduling.models import Attempt
 from tenants.actions.platform_file import apply_platform

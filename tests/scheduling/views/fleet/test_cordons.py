@@ -3,7 +3,7 @@
 import pytest
 
 from scheduling.actions.fleet.cordons import uncordon_nodes
-from scheduling.clusters.partitioner import PartitioningError
+from scheduling.clusters.capabilities import PartitioningError
 from scheduling.control.fleet.cordons import reconcile_cordons
 from scheduling.control.lease import Lease
 from scheduling.models import Cordon, Node

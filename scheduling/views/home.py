@@ -1,14 +1,19 @@
-"""The overview page: what a person can run now, how their jobs are doing, and what needs them."""
+"""The overview page, which shows what a person can run now and what needs them, and its full lists of alerts."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 from heapq import nlargest
 
+from django.contrib import messages
+from django.core.paginator import Paginator
 from django.db.models import Count, FloatField, Sum
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
-from django.views.decorators.http import require_safe
+from django.views.decorators.http import require_POST, require_safe
 
+from scheduling.actions.jobs.dismissals import dismiss_failures
 from scheduling.models import Job, Maintenance
 from scheduling.models.job import TOTAL_UNITS
 from scheduling.queries.alerts.ranking import list_admin_alerts
@@ -25,7 +30,7 @@ from tenants.access import actor_of
 from tenants.actor import Role
 from tenants.hardware.accelerators import WHOLE, round_gpus
 from tenants.models import Cluster, Pool, Quota, QuotaRequest, Tenant
-from tenants.views.pages import render_live
+from tenants.views.pages import PAGE_SIZE, get_admin_actor, render_live
 
 MAX_JOBS, MAX_REQUESTS, MAX_NOTICES, MAX_TEAMS = 6, 4, 3, 30
 MAX_ALERTS = 8
@@ -109,3 +114,28 @@ def _admin_context(held: Sequence[QuotaUsage], loads: Sequence[PoolLoad]) -> dic
         "running": Job.objects.unfinished().exclude(state=Job.State.WAITING).count(),
         "waiting": {name: round_gpus(total) for name, total in waiting.items()},
     }
+
+
+@require_safe
+def needs_you(request: HttpRequest) -> HttpResponse:
+    now = timezone.now()
+    page = Paginator(list_job_alerts(actor_of(request), now), PAGE_SIZE).get_page(request.GET.get("page"))
+    return render_live(request, "home/needs_you.html", {"alerts": page, "page": page, "shown_at": now.isoformat()})
+
+
+@require_POST
+def dismiss(request: HttpRequest) -> HttpResponse:
+    values = {name: request.POST[name] for name in ("job", "sweep", "until") if name in request.POST}
+    count = dismiss_failures(values, actor=actor_of(request))
+    messages.success(request, f"Dismissed {count:,} failure{pluralize(count)}.")
+    return redirect("needs-you" if "page" in request.POST else "home")
+
+
+@require_safe
+def attention_group(request: HttpRequest, key: str) -> HttpResponse:
+    """Lists the alerts that one line of "Needs attention" groups. It is empty once they are too few to be grouped."""
+    actor, now = get_admin_actor(request), timezone.now()
+    found = list_admin_alerts(actor, list_quota_usage(actor, now), list_pool_loads(), now)
+    group = next((alert for alert in found if alert.key == key), None)
+    page = Paginator(group.members if group else (), PAGE_SIZE).get_page(request.GET.get("page"))
+    return render_live(request, "home/admin_alert_group.html", {"group": group, "attention": page, "page": page})

@@ -1,4 +1,4 @@
-"""Routes for removing a tenant, and for listing and restoring removed ones."""
+"""Routes for previewing a new tenant, removing one, and listing and restoring removed ones."""
 
 from typing import Any
 
@@ -9,10 +9,42 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from scheduling.actions.tenants.remove import remove_tenant
-from scheduling.actions.tenants.restore import preview_restore, restore_tenant
+from scheduling.actions.tenants.lifecycle import preview_restore, remove_tenant, restore_tenant
+from scheduling.control.tenants.preview import preview_tenant
 from tenants.api.base import Endpoint
 from tenants.models import Tenant
+from tenants.specs.tenant import QuotaSpec, TenantSpec
+
+
+class NewTenantSpec(TenantSpec):
+    quotas = serializers.DictField(child=QuotaSpec(), required=False, help_text="By pool.")
+
+    class Meta(TenantSpec.Meta):
+        fields = [*TenantSpec.Meta.fields, "quotas"]
+
+
+class PlannedObjectSerializer(serializers.Serializer[Any]):
+    action = serializers.CharField(help_text="create or update.")
+    kind = serializers.CharField()
+    namespace = serializers.CharField()
+    name = serializers.CharField()
+    text = serializers.CharField(help_text="YAML.")
+
+
+class ClusterPreviewSerializer(serializers.Serializer[Any]):
+    cluster = serializers.CharField()
+    objects = PlannedObjectSerializer(many=True)
+
+
+class TenantPreviews(Endpoint):
+    """For admins: what each cluster would be given for a new tenant. Nothing is changed."""
+
+    serializer_class = ClusterPreviewSerializer
+    pagination_class = None  # type: ignore[assignment]  # one for each cluster
+
+    @extend_schema(request=NewTenantSpec, responses={200: ClusterPreviewSerializer(many=True)})
+    def create(self, request: Request) -> Response:
+        return Response(self.get_serializer(preview_tenant(self.body, actor=self.actor), many=True).data)
 
 
 class RemovedTenantSerializer(serializers.ModelSerializer[Tenant]):

@@ -1,4 +1,4 @@
-"""What kept jobs waiting, recorded for each shape of job and only when it changes."""
+"""What reports need beyond jobs and attempts: archive volumes, earlier versions of jobs, and the causes of waits."""
 
 import hashlib
 import json
@@ -20,6 +20,39 @@ LATER_SHAPE = ("gpus_of_roles", "resources", "node_selector", "fit_digest")
 # Jobs that agree in these columns wait for the same cause. A column that is newly given that use comes last.
 SHAPE = tuple(dict.fromkeys((*FIRST_SHAPE, *LATER_SHAPE, *list_fields(Use.SHAPE))))
 TRUSTED_FOR = timedelta(minutes=5)  # after a longer silence, nobody knows why jobs waited meanwhile
+
+
+class ArchiveVolume(models.Model):
+    """The figures of some thousands of finished jobs, as four tables that `scheduling.reports.archive` defines."""
+
+    stamp = models.UUIDField()  # new each time that jobs are added
+    since = models.DateTimeField()  # the first submission
+    until = models.DateTimeField()  # the last end
+    states = models.JSONField()  # how many of its jobs ended in each
+    runs = models.BinaryField()
+    waits = models.BinaryField()
+    causes = models.BinaryField()
+    demands = models.BinaryField()
+    removed_until = models.DateTimeField(null=True)  # the latest end among those whose own rows have been deleted
+
+    def __str__(self) -> str:
+        return f"archive volume {self.pk}"
+
+
+class JobRevision(models.Model):
+    """What a waiting job was until a lead changed its tier, or its author changed it with kubectl.
+
+    Reports label the time before that with these values. The row outlives its job, as the job's archived figures do.
+    """
+
+    job_id = models.BigIntegerField(db_index=True)
+    until = models.DateTimeField(db_index=True)
+    tier = models.CharField(max_length=63)
+    units = models.BigIntegerField()  # its size
+    shape = models.CharField(max_length=20)  # under which the causes of its waits were recorded
+
+    def __str__(self) -> str:
+        return f"job {self.job_id} until {self.until}"
 
 
 def shape_key(columns: Iterable[object]) -> str:

@@ -1,1 +1,0 @@
-"""The overview page, and the full lists of its alerts."""
