@@ -4,10 +4,10 @@ The Helm chart grants the same rules, and the doctor checks them.
 """
 
 from scheduling.manifests.partitioning import MIG_MAP, PLUGIN_MAP
-from scheduling.manifests.tenancy.namespace import RBAC
 from scheduling.pods import Manifest
 from scheduling.pods.kinds import OPERATOR_KINDS
 
+RBAC = "rbac.authorization.k8s.io"
 TEAM_ROLE = "fairway-team"
 KUEUE_CONFIG, KUEUE_DEPLOYMENT = "kueue-manager-config", "kueue-controller-manager"
 VOLCANO_CONFIG, VOLCANO_DEPLOYMENT = "volcano-scheduler-configmap", "volcano-scheduler"

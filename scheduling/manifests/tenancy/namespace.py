@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from scheduling.manifests.desired import DesiredPool, DesiredTenant, PoolShare, TeamRules, Tenancy
-from scheduling.manifests.install.rbac import TEAM_ROLE, rule
+from scheduling.manifests.install.rbac import RBAC, TEAM_ROLE, rule
 from scheduling.manifests.names import GRANTS, MANAGED, POD_SECURITY, TENANT, TIERS, metadata, tier_name
 from scheduling.manifests.tenancy.grants import BASELINE, list_granting_pools
 from scheduling.manifests.workload import dra
@@ -14,7 +14,6 @@ from tenants.formats.units import format_bytes, format_cpu
 from tenants.hardware.accelerators import GPU_RESOURCE, SHARED, WHOLE, device_units, resource_for_device
 
 GUARD_NAME = "fairway"
-RBAC = "rbac.authorization.k8s.io"
 ENFORCE, WARN, AUDIT = (f"pod-security.kubernetes.io/{mode}" for mode in ("enforce", "warn", "audit"))
 
 READ = "get list watch"
