@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
+from unittest.mock import patch
 
 from tests.support.external import ROOT
 
@@ -80,7 +81,7 @@ def serve(folder):
     for module in PRELOADED:
         import_module(module)
     # As in production, a dead worker's message must hold the next cycle back for no longer than its lease does.
-    import_module("scheduling.tasks").QUEUED_FOR_S = int(os.environ["FAIRWAY_CYCLE_LEASE_SECONDS"])
+    patch("scheduling.tasks.CYCLE_LOCK_S", int(os.environ["FAIRWAY_CYCLE_LEASE_SECONDS"])).start()
     import_module("tests.end_to_end.chaos.failpoints").install(folder)
     programs = entry_points(group="console_scripts")
     gc.freeze()

@@ -2,7 +2,7 @@
 
 
 def test_with_many_teams_each_page_shows_some_and_links_to_the_rest(world, visit, monkeypatch):
-    for limit in ("home.overview.MOST_TEAMS", "tenants.tenant_pages.TENANTS_A_PAGE", "reports.fairness.MOST_ROWS"):
+    for limit in ("home.MAX_TEAMS", "tenants.tenant_pages.TENANTS_A_PAGE", "reports.fairness.MAX_ROWS"):
         monkeypatch.setattr(f"scheduling.views.{limit}", 1)
     world.submit(workers=2)
     world.submit("neighbour")
