@@ -1,5 +1,4 @@
-"""Cluster backends: the protocols through which the control cycle reads and changes a cluster, and what implements
-them.
+"""The protocols through which the control cycle reads and changes a cluster, and the backends that implement them.
 
 Start with `base.Backend`. `kubernetes` implements it on a real API server and `simulated` in the database, and
 `telemetry` reads GPU utilisation. This package may import `manifests`, `pods`, the engine and the parts of `tenants`

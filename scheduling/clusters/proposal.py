@@ -28,7 +28,7 @@ class PortalState:
     cluster: str
     max_depth: int  # of the tenant tree
     topology_labels: tuple[str, ...] = ()
-    pools: Mapping[str, str] = field(default_factory=dict)  # the names of this cluster's pools, by `node_set`
+    pools: Mapping[str, str] = field(default_factory=dict)  # the names of this cluster's pools, by `describe_node_set`
     sizes: Mapping[str, int | None] = field(default_factory=dict)  # of every cluster's pools, by name
     tenants: Mapping[str, ExistingTenant] = field(default_factory=dict)
     # the guarantees directly below a department, in a pool

@@ -35,7 +35,7 @@ class FoundTenant:
 class Survey:
     """What one survey found, regardless of what the portal has. It is stored as JSON under these field names."""
 
-    gpus: dict[str, int] = field(default_factory=dict)  # by model, or by `node_set` where pools divide one
+    gpus: dict[str, int] = field(default_factory=dict)  # by model, or by `describe_node_set` where pools divide one
     preset: str = ""  # the one that fits the nodes best
     topology: list[dict[str, str]] = field(default_factory=list)  # the preset's levels that some node is labelled with
     absent_labels: list[str] = field(default_factory=list)  # of the cluster's own topology: those that no node has

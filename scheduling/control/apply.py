@@ -28,7 +28,7 @@ from scheduling.snapshot.locality import get_locality_guarantees
 from tenants.models import Cluster, Pool
 
 log = logging.getLogger(__name__)
-MAX_PLANS = 5  # in one cycle, as each takes as long as the cycle's own
+MAX_PLANS = 5  # for each cycle, since replanning takes as long as planning
 
 
 def apply_plan(cluster: Cluster, plan: Plan, now: datetime, lease: Lease, cache: SnapshotCache | None = None) -> int:
@@ -118,8 +118,10 @@ def _write(
 
 @dataclass(frozen=True)
 class Replanned:
+    """The last plan that was made, and the jobs whose decisions the verifier refused."""
+
     plan: Plan
-    refusals: dict[int, str]  # by job, the verifier's words
+    refusals: dict[int, str]  # the verifier's message, by job
 
 
 def plan_around_refusals(snapshot: Snapshot, now: float) -> Replanned:

@@ -74,8 +74,8 @@ def _kubernetes(**config: Any) -> Backend:
     return KubernetesBackend(KubernetesConfig(**config))
 
 
-def get_namespaces(backend: Backend) -> PreflightClient | None:
-    """Returns a fresh reader of the cluster's namespaces. A simulated cluster has none."""
+def get_preflight_client(backend: Backend) -> PreflightClient | None:
+    """Returns a new client for preflight checks, or None for a simulated cluster."""
     if isinstance(backend, SimulatedBackend):
         return None
     from scheduling.clusters.kubernetes.backend import KubernetesBackend

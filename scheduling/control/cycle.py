@@ -1,4 +1,7 @@
-"""One control cycle of one cluster: observe it, load a snapshot, plan, apply the plan, and reconcile the cluster."""
+"""One control cycle of one cluster: observe it, load a snapshot, plan, apply the plan, and reconcile the cluster.
+
+The planning step is the engine's own cycle, in `scheduling/engine/cycle.py`.
+"""
 
 import logging
 import time
@@ -14,16 +17,16 @@ from scheduling.clusters.base import Backend, ClusterUnavailable, Observation, P
 from scheduling.clusters.fence import fenced
 from scheduling.control.apply import apply_plan, plan_around_refusals
 from scheduling.control.autoscaling.scale_ups import ScaleUpController
-from scheduling.control.backends import get_backend, get_namespaces
+from scheduling.control.backends import get_backend, get_preflight_client
 from scheduling.control.deferred_errors import DeferredErrors
 from scheduling.control.fleet.cordons import drain_nodes, reconcile_cordons
 from scheduling.control.fleet.inventory import record_nodes
 from scheduling.control.fleet.release import hand_back, pin_replacements, remove_ended_runs
-from scheduling.control.jobs.adoption import reconcile_submissions, record_submissions
+from scheduling.control.jobs.adoption import reconcile_kubectl_jobs, record_kubectl_jobs
 from scheduling.control.jobs.deadlines import end_jobs_of_removed_teams, enforce_deadlines
 from scheduling.control.jobs.services import reconcile_services_and_budgets
 from scheduling.control.jobs.sweeps import advance_sweeps
-from scheduling.control.jobs.unmanaged_pods import record_strays
+from scheduling.control.jobs.unmanaged_pods import record_unmanaged_pods
 from scheduling.control.jobs.wait_causes import record_causes
 from scheduling.control.lease import Lease, LeaseLost
 from scheduling.control.observe import record_runs
@@ -53,7 +56,7 @@ def run_cycle(cluster_id: int) -> bool:
     """
     if not (lease := Lease.take(cluster_id)):
         return False
-    # Read under the lease, so never from before a release that is done.
+    # Read the cluster only now, so that its mode cannot predate a release that another worker has finished.
     cluster = Cluster.objects.prefetch_related("pools").get(pk=cluster_id)
     status: dict[str, Any] = {}
     began, is_due_again = time.monotonic(), False
@@ -116,8 +119,8 @@ class _Cycle:
         self.is_releasing = cluster.mode == Cluster.Mode.RELEASED and lease.status.handed_back_at is None
         self.layouts = LayoutController(cluster, backend.partitioner, now, lease) if backend.partitioner else None
         self.scale_ups = ScaleUpController(cluster, backend.autoscaler, now, lease)
-        namespaces = get_namespaces(backend)
-        self.preflights = PreflightController(cluster, backend, namespaces, now, lease) if namespaces else None
+        client = get_preflight_client(backend)
+        self.preflights = PreflightController(cluster, backend, client, now, lease) if client else None
 
     def observe(self) -> None:
         """Records the cluster's nodes, runs and unmanaged pods, enforces deadlines, and meters use."""
@@ -128,9 +131,9 @@ class _Cycle:
                 self.layouts.verify(nodes)
         record_nodes(cluster, self.layouts.hide_unverified(nodes) if self.layouts else nodes, now, lease)
         _record_status(cluster, self.observation, lease)
-        with_strays = record_strays(cluster, backend, self.observation, now, lease)
+        with_unmanaged_pods = record_unmanaged_pods(cluster, backend, self.observation, now, lease)
         passive = not (cluster.is_managed or self.is_releasing)
-        self.observation = record_runs(cluster, with_strays, now, lease, backend, passive=passive)
+        self.observation = record_runs(cluster, with_unmanaged_pods, now, lease, backend, passive=passive)
         enforce_deadlines(cluster, now, lease, "" if cluster.is_managed else f"Fairway only observes {cluster}.")
         end_jobs_of_removed_teams(cluster, now, lease)
         meter_usage(cluster, now, lease)
@@ -146,17 +149,17 @@ class _Cycle:
             with self.errors.deferred():
                 self.layouts.advance()
         with self.errors.deferred():
-            record_submissions(cluster, self.backend.intake, self.observation.kubectl_jobs, now, lease)
+            record_kubectl_jobs(cluster, self.backend.intake, self.observation.kubectl_jobs, now, lease)
         for job_id in list_jobs_with_forbidden_profile(cluster):
             with lease.writing():
                 fail_if_profile_forbidden(job_id, now)
         with self.errors.deferred():
             advance_sweeps(cluster, now, lease)
-        with self.errors.deferred():  # before the preflights, whose pods its policies judge
+        with self.errors.deferred():  # before the preflights, since its policies apply to their dry runs
             reconcile_tenancy(cluster, self.backend, now, lease)
         if self.preflights:
             with self.errors.deferred():
-                record_catalog(cluster, self.preflights.namespaces, now, lease)
+                record_catalog(cluster, self.preflights.client, now, lease)
             with self.errors.deferred():
                 self.is_due_again |= self.preflights.refresh()
 
@@ -225,7 +228,7 @@ class _Cycle:
         cluster, backend, now, lease = self.cluster, self.backend, self.now, self.lease
         if backend.intake:
             with self.errors.deferred():
-                reconcile_submissions(cluster, backend.intake, self.observation.kubectl_jobs, lease)
+                reconcile_kubectl_jobs(cluster, backend.intake, self.observation.kubectl_jobs, lease)
         with self.errors.deferred():
             self.is_due_again |= reconcile_runs(cluster, backend, self.observation, now, lease)
         if not cluster.is_simulated:

@@ -23,7 +23,7 @@ class LeaseLost(Exception):
 
 @dataclass
 class Lease:
-    """A worker's hold on a cluster. The epoch is a fencing token, which each new holder raises."""
+    """A worker's expiring lock on a cluster. The epoch is a fencing token, which each new holder raises."""
 
     status: ClusterStatus  # as it was when the lease was taken
     epoch: int

@@ -63,9 +63,12 @@ def _take_steps(due: Sequence[tuple[Attempt, AttemptObserver]]) -> None:
     jobs = lock_jobs([attempt.job_id for attempt, _ in due])
     observers = {attempt.pk: observer for attempt, observer in due}
     attempts = Attempt.objects.live().filter(pk__in=observers)
-    saves, opened = get_last_saves(attempts), load_incomplete_checkpoints(observers)
+    saves, incomplete = get_last_saves(attempts), load_incomplete_checkpoints(observers)
     with Changes() as changes:
         for attempt in attempts:
-            attempt.job, observer = jobs[attempt.job_id], replace(observers[attempt.pk], saves=saves, opened=opened)
+            attempt.job, observer = (
+                jobs[attempt.job_id],
+                replace(observers[attempt.pk], saves=saves, incomplete=incomplete),
+            )
             while attempt.ended_at is None and (step := observer.next_step(attempt)):
                 step(changes, attempt.job, attempt)

@@ -29,7 +29,7 @@ from tenants.models import Cluster
 ORPHAN_GRACE_S = 30
 MAX_FAILURES_IN_A_ROW = 3
 USUAL_LAUNCH = timedelta(seconds=2)
-BURST = timedelta(seconds=10)  # how much of the rate a quiet cluster saves up
+BURST = timedelta(seconds=10)  # the size of the token bucket, as time at the cluster's launch rate
 WAITS_FOR_OTHERS = "Waiting for other jobs to take their places on its nodes."
 
 

@@ -11,19 +11,39 @@
     explain/           pending reasons, queue positions and start estimates
     verify/            an independent check of each decision
 
-Words that are used throughout:
+The words for the cluster:
 
     host          a node together with its free capacity, like kube-scheduler's NodeInfo
+    slot          capacity on one host for one worker of a given shape
+    closed        of a node: cordoned, down or under maintenance, so that it takes no new job
     flavor        one kind of GPU slice in a pool. It is planned as a pool of its own, under its parent's quotas.
-    pod set       the workers of one role of a job, as in Kueue
-    run           a job's running attempt
-    hold          nodes and quota kept for an admitted job until its victims have left, like a nominated node
-    reservation   nodes or quota kept for a job that has waited too long, which others may backfill
-    shape         all that decides whether a job or a worker fits. Only the oldest job of a shape need be tried.
-    head          the oldest waiting job of one team and shape
     domain        a rack, block or other group of nodes at one topology level
     spread        the number of topology levels at which a gang takes more domains than it needs
+
+For jobs and quota:
+
+    pod set       the workers of one role of a job, as in Kueue. A variable named `pods` is one of these.
+    run           a job's running attempt
+    shape         all that decides whether a job or a worker fits. Only the oldest job of a shape need be tried.
+    head          the oldest waiting job of one team and shape
+    guarantee     a tenant's own GPUs in a pool, like Kueue's nominal quota. A job that would exceed it is a *borrower*.
+    limit, cap    a limit bounds a tenant's GPUs in one pool; a cap bounds CPU, memory or one person's GPUs in all pools
+    unlendable    the part of a guarantee that others may not borrow even while it is idle, under a lending limit
+
+For the queue:
+
+    pass          one iteration over the holds and the queues. A cycle repeats it until it decides nothing.
     turn          one attempt to admit a waiting job
+    hold          nodes and quota kept for an admitted job until its victims have left, like a nominated node
+    reservation   nodes or quota kept for a job that has waited too long, which others may backfill, as in Slurm
+    work          operations counted against the search budget, which stands in for CPU time
+
+For preemption:
+
+    victim        a running job that is stopped for a *preemptor*. It is *evicted* to the queue, or *moved* to a hold.
+    cost          GPU-seconds that are lost, as by stopping a job or by running a gang spread out
+    price         a cost plus the penalties that rank victims
+    allowance     the highest cost that a preemptor may impose on others. It grows as the preemptor waits.
 
 The engine imports only the standard library, and does no I/O.
 """

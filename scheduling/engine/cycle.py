@@ -11,9 +11,11 @@ There are four kinds of decision, which `decisions.py` defines:
 `_Cycle.run` has the steps. It applies each decision to the snapshot at once, so that the next sees it, and `plan` rolls
 them all back at the end. Nothing here reads a clock, the database or a cluster: the same input gives the same plan.
 
-Free GPUs are handed out in every cycle, but a search for victims is slow. A job inside its team's guaranteed quota
-always gets one. A borrower, which would go over that quota, gets one on arrival and then in *periodic* cycles, once a
-minute; after five minutes only in *full* cycles, which are every fifth periodic one.
+Free GPUs are handed out in every cycle, but a search for victims is slow, so searches share a budget. A job inside its
+team's guaranteed quota may search in every cycle. A borrower, which would go over that quota, may search on arrival and
+then in *periodic* cycles, once a minute; after five minutes only in *full* cycles, which are every fifth periodic one.
+
+The package's `__init__.py` defines the engine's words. `scheduling/control/cycle.py` is the loop that calls `plan`.
 """
 
 from math import inf
@@ -22,7 +24,7 @@ from operator import attrgetter
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Start
 from scheduling.engine.preemption.consolidation import consolidate
 from scheduling.engine.queue.admission import NO_HOSTS, Admission
-from scheduling.engine.queue.budget import can_afford_a_restart, sample, search_work_left
+from scheduling.engine.queue.budget import can_afford_another_pass, sample, search_work_left
 from scheduling.engine.queue.holds import resolve_holds
 from scheduling.engine.queue.ordering import head
 from scheduling.engine.queue.queue_pass import QueuePass
@@ -43,10 +45,10 @@ class _Cycle:
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.snapshot, self.now = snapshot, now
-        self.is_periodic = snapshot.is_periodic_pass_due(now)
+        self.is_periodic = snapshot.is_periodic_cycle_due(now)
         self.decisions: list[Decision] = []
         self.wide_search_is_due = self.is_periodic
-        self.consolidations_left = snapshot.tuning.consolidations if snapshot.is_full_pass_due(now) else 0
+        self.consolidations_left = snapshot.tuning.consolidations if snapshot.is_full_cycle_due(now) else 0
         # These two are by pool, and last for one pass.
         self.admissions: dict[str, Admission] = {}
         self.guaranteed_job: dict[str, Job | None] = {}  # the cache of `has_guaranteed_job_waiting`
@@ -60,6 +62,7 @@ class _Cycle:
         self.drain_for_maintenance()
         decided = self.run_pass(holds_made_since=-inf)
         while decided:
+            # The first pass has settled the older holds, so later passes look only at those of this cycle.
             has_new_holds = any(isinstance(decision, Claim) for decision in decided)
             decided = self.run_pass(holds_made_since=self.now if has_new_holds else None)
 
@@ -115,7 +118,7 @@ class _Cycle:
             for decision in (decision for queue in queues for decision in phase(queue)):
                 self.decide(decision)
                 # A preemption changes the teams' usage, and so the order. Begin a new pass, if the budget allows one.
-                if isinstance(decision, Claim) and decision.stops and can_afford_a_restart(self.snapshot, self.now):
+                if isinstance(decision, Claim) and decision.stops and can_afford_another_pass(self.snapshot, self.now):
                     return
 
     def consolidate_gangs(self) -> None:
@@ -160,6 +163,7 @@ class _Cycle:
         pool, job = admission.pool, self.guaranteed_job.get(admission.pool)
         is_stale = job and not (job.id in self.snapshot.waiting and admission.is_within_guarantee(job))
         if pool not in self.guaranteed_job or is_stale:
+            # Jobs of one team and shape are covered alike, so the oldest of each stands for the others.
             guaranteed = filter(admission.is_within_guarantee, self.snapshot.heads(pool))
             ready = (head(self.snapshot.queue_of(job), self.now) for job in guaranteed)
             self.guaranteed_job[pool] = next(filter(None, ready), None)
@@ -168,7 +172,7 @@ class _Cycle:
     def pools_by_oldest_job(self) -> list[str]:
         """Returns the pools that have waiting jobs, the one with the oldest job first.
 
-        Caps on CPU, memory and people span pools, so a pool that always went first could starve the others.
+        Caps on CPU, memory and one person's GPUs span pools, so a pool that always went first could starve the others.
         """
         if len(self.admissions) == 1:
             return list(self.admissions)

@@ -8,11 +8,11 @@ from enum import StrEnum
 class PreemptionReason(StrEnum):
     """The rules under which one job may be stopped for another."""
 
-    RECLAIM = "reclaim"
-    TIER = "tier"
-    FAIR_SHARE = "fair_share"
-    BACKFILL = "backfill"
-    MOVE = "move"
+    RECLAIM = "reclaim"  # the victim borrows GPUs that the preemptor's guarantee covers
+    TIER = "tier"  # the victim is of a lower tier in the preemptor's team
+    FAIR_SHARE = "fair_share"  # the victim's branch of the tenant tree borrows more, for its weight
+    BACKFILL = "backfill"  # the victim runs in the preemptor's reservation
+    MOVE = "move"  # the victim restarts on other nodes, which are held for it
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ class Start:
     job: int
     pool: str
     nodes: tuple[str, ...]  # by rank
-    backfill_for: int | None = None
+    backfill_for: int | None = None  # the job whose reservation it uses, and which may therefore preempt it
 
 
 @dataclass(frozen=True, slots=True)

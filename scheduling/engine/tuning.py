@@ -12,21 +12,22 @@ class Tuning:
 
     # Free GPUs are handed out in every cycle. Slower searches run only in periodic cycles, and the slowest only in full
     # ones.
-    periodic_pass_every: float = MINUTE
-    full_pass_every: float = 5 * MINUTE
+    periodic_cycle_every: float = MINUTE
+    full_cycle_every: float = 5 * MINUTE
     half_life: float = 24 * HOUR  # of past use, in fair share
 
     # How long smaller jobs may overtake a waiting job. After that it keeps its turn, and may reserve nodes.
     starvation_threshold: float = 4 * HOUR
-    # for a gang of half the pool, or one whose start time limits predict
+    # A gang larger than one node may reserve nodes this soon, if it needs half the pool or if running jobs' time limits
+    # say when the nodes will be free.
     gang_starvation_threshold: float = 20 * MINUTE
-    guarantee_starvation_threshold: float = 24 * HOUR  # after which it may reserve its team's guarantee
+    guarantee_starvation_threshold: float = 24 * HOUR  # the wait after which a job reserves its team's guarantee
     long_running_after: float = 7 * 24 * HOUR  # a job that has run this long is not about to end
 
     # The cost of a stop, in seconds of each of the victim's GPUs. It grows with each stop that the job has had.
     assumed_save: float = 30
     assumed_restore: float = 30
-    interruption: float = MINUTE
+    interruption: float = MINUTE  # the least that `interruption_growth` is applied to
     interruption_growth: float = 2
     owner_gpus: float = 4  # each job's owner is waiting for it, and their time counts as this many GPUs
     # Penalties that rank victims, in seconds of each GPU: for a tier above the lowest, and for a job still inside its
@@ -48,7 +49,7 @@ class Tuning:
     spread_if_saves: float = HOUR
     spread_if_periodic: float = 6 * HOUR
     spread_if_fixed: float = 96 * HOUR
-    consolidation_horizon: float = 2 * HOUR
+    consolidation_horizon: float = 2 * HOUR  # a running gang is expected to go on for this long, plus its age
 
     # A job may backfill reserved nodes if its time limit is this short, or if it saves on notice and has been stopped
     # fewer times than this.
@@ -80,19 +81,19 @@ class Tuning:
 DEFAULT_TUNING = Tuning()
 
 # What operations cost against `search_work`, where looking at a running job costs 1.
-SEARCH_WORK = 250  # beginning a search, with the turn that it is part of
+SEARCH_WORK = 250  # starting a search, including the rest of the job's turn
 NODE_COST_WORK = 10  # pricing one node for one role
 SIMULATED_VICTIM_WORK = 25
-ELIGIBILITY_WORK = 30  # asking whether a borrower has anyone to stop
+ELIGIBILITY_WORK = 30  # checking whether a borrower has any possible victim
 PASS_WORK = 2  # going over the cluster again after a claim, for each node, running job and shape of waiting job
 BUDGETS_FOR_ANY_RESULT = 3  # one search may spend one budget to improve its result, and this many to find any
 
 # The queue.
 MAX_TREE_DEPTH = 5  # of tenants
-SKIP_COST = 1 / 8  # of skipping a job, where a failed turn costs 1 for each worker
+SKIP_COST = 1 / 8  # what skipping a job adds to a pass's failed turns; a failed turn adds 1 for each worker
 MAX_TURN_COST = 8
-SKIPS_BETWEEN_FILTERS = 1 / 25  # for each job in a team's queue
-SHORTLIST = 64  # jobs that get what is left of a budget
+SKIPS_BETWEEN_FILTERS = 1 / 25  # skips before a team's queue is filtered again, for each job in it
+SHORTLIST = 64  # the newest jobs, and as many sampled ones, that share the rest of a search budget
 WIDE_SEARCH = 8  # times the usual number of candidate nodes
 RESERVATION_SEARCHES = 2  # outside the budget, for jobs whose reservation others are borrowing
 MIN_OVERDUE_JOBS = 2  # of each team's jobs, and of its gangs, that are considered for a reservation
@@ -113,7 +114,7 @@ PRICING_ROUNDS = 4  # each round leaves out the victims that made the last one i
 MIN_CANDIDATE_DOMAINS = 2
 WORK_PER_CANDIDATE = 16  # after this much work for each candidate node, the first fit is enough
 MAX_CANDIDATE_DOMAIN = 8  # times the number of candidate nodes; of a larger one only a part is taken
-SPARE_VICTIMS = 16  # from anywhere, to make a place for a job that is moved
+SPARE_VICTIMS = 16  # extra victims from the whole pool, whose eviction could make room for a moved job
 MAX_SHAPES_COUNTED = 256  # when counting the waiting jobs that one stop would start
 LAST_RESORT_PRICE = 1e16  # higher than any real cost, for a victim that is taken only if nothing else will do
 MAX_COUNTED_INTERRUPTIONS = 40  # keeps the power finite

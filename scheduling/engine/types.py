@@ -81,17 +81,17 @@ class Node:
 class Pool:
     """A set of nodes under one set of quotas, or a flavor of such a pool.
 
-    A flavor names its pool in `part_of`, and counts one kind of GPU slice wherever a pool counts `gpus`.
+    A flavor names its pool in `flavor_of`, and counts one kind of GPU slice wherever a pool counts `gpus`.
     """
 
     name: str
-    moves: bool = True
+    moves: bool = True  # running jobs may be checkpointed and restarted on other nodes
     fair_share_preemption: bool = False
     model: str = ""
-    part_of: str = ""
+    flavor_of: str = ""
     cost: float = 1  # what one of its devices counts as against quota, in GPUs
-    noun: str = "GPU"
-    one_tenant_a_node: bool = False  # applies only to a flavor's nodes
+    noun: str = "GPU"  # what pending reasons call one of its devices
+    one_tenant_per_node: bool = False  # applies only to a flavor's nodes
     gpu_resource: str = "gpus"  # the key of `Tenant.namespace_room` under which its whole GPUs count
 
 
@@ -254,23 +254,23 @@ class Job:
     owner: str | None = None
     level: int | None = None  # the nearest topology level that it cares about; None: all
     required: bool = False  # it must fit in one domain of that level
-    exclusive: bool = False
+    exclusive: bool = False  # each of its GPU workers takes a whole node
     time_limit: float | None = None  # the longest that an attempt holds its GPUs
     checkpoint_every: float | None = None
     saves_on_notice: bool = False
     movable: bool = True
     save_time: float | None = None  # as measured
     restore_time: float | None = None
-    interruptions: int = 0
+    interruptions: int = 0  # its earlier stops that were not its own fault
     submitted_at: float = 0  # its place in the queue, which it keeps when stopped
     queued_at: float = 0  # when its present wait began
-    not_before: float | None = None
+    not_before: float | None = None  # the end of its back-off
     has_new_nodes: bool = False  # its pool has grown for it, so it starts however far apart its nodes are
-    has_pods: bool = False  # its pods exist while it waits, so starting it takes no more of its namespace's room
-    needs: frozenset[str] = frozenset()  # node features; each worker must fit in one zone of any that names zones
-    wishes: frozenset[str] = frozenset()  # features that it prefers, where free nodes have them
-    precedence: int = 0  # the highest goes first among its own team's jobs of its tier, and among no others
-    promoted: bool = False  # its lead raised its tier, so no other team's job is moved for it
+    has_pods: bool = False  # its pods exist while it waits, and so already count against ResourceQuotas
+    needs: frozenset[str] = frozenset()  # required node features; for a kind of zone, each worker must fit in one
+    prefers: frozenset[str] = frozenset()  # preferred node features, used if free nodes have them
+    precedence: int = 0  # set by a lead; the highest goes first among its team's jobs of one tier
+    promoted: bool = False  # its lead raised its tier, so it may not move other teams' jobs
     # The remaining fields are derived once, because planning reads them millions of times.
     pools: tuple[str, ...] = field(init=False)
     workers: int = field(init=False)  # of all roles
@@ -305,31 +305,31 @@ class Job:
                 worker_gpus, largest = gpus, index
         shapes = {pool: [self.worker_shape(role) for role in roles] for pool, roles in self.roles.items()}
         size = *self.roles, *(role.count for role in first), *(shape for each in shapes.values() for shape in each)
-        keep = object.__setattr__
-        keep(self, "pools", tuple(self.roles))
-        keep(self, "workers", workers)
-        keep(self, "gpu_workers", gpu_workers)
-        keep(self, "total_gpus", total_gpus)
-        keep(self, "worker_gpus", worker_gpus)
-        keep(self, "_pod_sets", {})
+        set_field = object.__setattr__
+        set_field(self, "pools", tuple(self.roles))
+        set_field(self, "workers", workers)
+        set_field(self, "gpu_workers", gpu_workers)
+        set_field(self, "total_gpus", total_gpus)
+        set_field(self, "worker_gpus", worker_gpus)
+        set_field(self, "_pod_sets", {})
         if first:
-            keep(self, "coarse_shape", _coarse_shape([each[largest] for each in shapes.values()]))
-            keep(self, "coarse_count", first[largest].count)
-        keep(self, "checkpoints", checkpoints)
-        keep(self, "migration_cost", int(saves_rarely) if can_move else IMMOVABLE)
-        keep(self, "tie_break", tie_break)
-        keep(self, "seniority", (-self.tier.priority, -self.precedence, self.submitted_at, tie_break, self.id))
-        keep(self, "shape", (*size, self.tier.name, *_get_shape_fields(self)))
+            set_field(self, "coarse_shape", _coarse_shape([each[largest] for each in shapes.values()]))
+            set_field(self, "coarse_count", first[largest].count)
+        set_field(self, "checkpoints", checkpoints)
+        set_field(self, "migration_cost", int(saves_rarely) if can_move else IMMOVABLE)
+        set_field(self, "tie_break", tie_break)
+        set_field(self, "seniority", (-self.tier.priority, -self.precedence, self.submitted_at, tie_break, self.id))
+        set_field(self, "shape", (*size, self.tier.name, *_get_shape_fields(self)))
 
     def __hash__(self) -> int:
         return hash(self.id)
 
     def worker_shape(self, role: Role) -> WorkerShape:
         """Returns the shape of a role's workers. Exclusive use, locality and topology bind only those with GPUs."""
-        asks, level = role.resources, self.level if self.required else None
-        exclusive, needs, level = (self.exclusive, self.needs, level) if asks.gpus else (False, _NO_NEEDS, None)
-        amounts, where = (asks.gpus, asks.cpu, asks.memory), (role.nodes, role.max_per_node, level)
-        return _shared_shape(*amounts, exclusive, role.tolerations, needs, asks.extra, *where)
+        requests, level = role.resources, self.level if self.required else None
+        exclusive, needs, level = (self.exclusive, self.needs, level) if requests.gpus else (False, _NO_NEEDS, None)
+        amounts, where = (requests.gpus, requests.cpu, requests.memory), (role.nodes, role.max_per_node, level)
+        return _shared_shape(*amounts, exclusive, role.tolerations, needs, requests.extra, *where)
 
     def pod_sets(self, pool: str) -> tuple[PodSet, ...]:
         """Returns the job's pod sets in a pool, largest workers first. Each call returns the same objects."""
@@ -373,7 +373,7 @@ class Job:
 _NOT_IN_SHAPE = (
     *("tenant", "tier", "roles", "exclusive", "needs"),  # these count through its queue, tier's name and worker shapes
     *("id", "submitted_at", "queued_at", "not_before", "interruptions", "save_time", "restore_time"),
-    *("has_new_nodes", "wishes"),
+    *("has_new_nodes", "prefers"),
 )
 _get_shape_fields = attrgetter(*(each.name for each in fields(Job) if each.init and each.name not in _NOT_IN_SHAPE))
 
@@ -392,7 +392,7 @@ class Run:
     as_queued: Job | None = None  # the job at the size that it asks for, if its attempt was given more
 
     @property
-    def restart(self) -> Job:
+    def job_on_restart(self) -> Job:
         """The job as it would start again, which is the size that a move must find room for."""
         return self.as_queued or self.job
 

@@ -91,20 +91,20 @@ class Attempt(models.Model):
     backfill_for = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")  # it must make way for this job
 
     started_at = models.DateTimeField()  # its admission, until the cluster says when its first pod was bound
-    launched_at = models.DateTimeField(null=True)  # its turn came to be created in the cluster
+    launched_at = models.DateTimeField(null=True)  # when the launch rate let it be created in the cluster
     pull_failed_at = models.DateTimeField(null=True)  # the first time that its image could not be pulled
-    unschedulable_since = models.DateTimeField(null=True)  # the cluster's scheduler has turned a worker down
+    unschedulable_since = models.DateTimeField(null=True)  # kube-scheduler has found a worker unschedulable
     seen_at = models.DateTimeField(null=True)  # first found in the cluster
-    bound_at = models.DateTimeField(null=True)  # its first pod; with kubectl all, so `nodes` are its real ones
+    bound_at = models.DateTimeField(null=True)  # when its first pod was bound; for a kubectl job, its last
     running_at = models.DateTimeField(null=True)  # every worker up
-    vacant_since = models.DateTimeField(null=True)  # of a job made with kubectl: it has had no pod on its nodes
-    warned_at = models.DateTimeField(null=True)  # that its time limit is near
+    vacant_since = models.DateTimeField(null=True)  # since when a job that makes its own pods has lacked them
+    warned_at = models.DateTimeField(null=True)  # when it was warned that its time limit is near
     notice_at = models.DateTimeField(null=True)  # the decision to stop it
     deadline = models.DateTimeField(null=True)  # the end of its grace
     signalled_at = models.DateTimeField(null=True)  # from here on its pods are told to exit
     ended_at = models.DateTimeField(null=True, db_index=True)
     logs_at = models.DateTimeField(null=True)  # when its log tails were last read
-    run_key = models.CharField(max_length=63, blank=True)  # only of a stray pod, which Fairway did not name
+    run_key = models.CharField(max_length=63, blank=True)  # only for an unmanaged pod, which Fairway did not name
 
     outcome = models.CharField(max_length=20, choices=Outcome, blank=True)  # set with `notice_at`, before the end
     reason = models.CharField(max_length=20, choices=Reason, blank=True)  # of a preemption

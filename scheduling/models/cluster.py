@@ -22,7 +22,7 @@ class ClusterStatus(models.Model):
     cycled_at = models.DateTimeField(null=True)  # the end of the last cycle that reached the cluster
     error = models.TextField(blank=True)  # why the latest one did not
     cycle_s = models.FloatField(null=True)  # how long the latest one took
-    swept_at = models.DateTimeField(null=True)  # the engine's last periodic pass
+    swept_at = models.DateTimeField(null=True)  # the engine's last periodic cycle
     reserved_for = models.JSONField(default=dict)  # by pool, the job that has its reservation
     causes_at = models.DateTimeField(null=True)  # when the causes of waiting were last looked at
     metered_at = models.DateTimeField(null=True)
@@ -33,7 +33,7 @@ class ClusterStatus(models.Model):
     launches_paid_at = models.DateTimeField(null=True)  # when the launch rate will have covered those made so far
     leftovers = models.JSONField(default=list)  # sentences on what ended runs have left that Fairway cannot remove
     refusals = models.JSONField(default=dict, db_default={})  # by job, why the verifier refuses the planner's decision
-    growth_error = models.TextField(blank=True)  # why no nodes can be requested
+    growth_error = models.TextField(blank=True)  # why no scale-up can be requested
     handed_back_at = models.DateTimeField(null=True)
     # By kind, a version of the cluster's objects from which a new watch must be told what it has missed.
     watch_marks = models.JSONField(default=dict, db_default={})
@@ -125,7 +125,7 @@ class Node(models.Model):
     slices = models.JSONField(default=dict)  # how many it offers of each device, beside its whole `gpus`
     external_slices = models.JSONField(default=dict)
     split_cards = models.PositiveIntegerField(default=0)  # the GPUs that those slices are made from
-    recut = models.CharField(max_length=20, choices=Reconfiguration, blank=True)
+    recut = models.CharField(max_length=20, choices=Reconfiguration, blank=True)  # its MIG change, if any
     given_layout = models.JSONField(default=dict)  # by the last change that succeeded
     card_memory_bytes = models.BigIntegerField(default=0)  # 0: unknown
     promises = models.JSONField(default=dict)  # for each kind of locality, how the node can enforce it
@@ -216,7 +216,7 @@ class AppliedQuotaQuerySet(TenantOwnedQuerySet["AppliedQuota"]):
 
 
 class AppliedQuota(models.Model):
-    """The figures that the cluster was last given for a quota, and its complaint if it refused them."""
+    """The figures that the cluster was last given for a quota, and its error if it refused them."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
     pool = models.ForeignKey(Pool, models.CASCADE, related_name="+")

@@ -23,9 +23,9 @@ class Cordon(models.Model):
     reason = models.CharField(max_length=200)
     by = models.CharField(max_length=200)
     since = models.DateTimeField()
-    is_lifted = models.BooleanField(default=False)  # and kept until the cluster has been told
-    is_written = models.BooleanField(default=False)  # the cluster's own Node may carry it
-    error = models.TextField(blank=True)  # why the cluster would not take it, or its lifting
+    is_lifted = models.BooleanField(default=False)  # a lifted row is kept until the Node has been uncordoned
+    is_written = models.BooleanField(default=False)  # Fairway may have set `spec.unschedulable` on the Node
+    error = models.TextField(blank=True)  # why the cluster refused to cordon or uncordon the Node
 
     objects = CordonQuerySet.as_manager()
 

@@ -1,4 +1,4 @@
-"""Jobs, the places that are held for them, and their events."""
+"""Jobs, their holds and their events."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -100,7 +100,7 @@ class Job(models.Model):
     class Origin(models.TextChoices):
         PORTAL = "portal"
         KUBECTL = "kubectl"  # found waiting in the cluster
-        STRAY = "stray"  # a pod that was found on GPUs where the engine had not placed it
+        STRAY = "stray"  # an unmanaged pod: one found on GPUs where the engine had not placed it
 
     UNFINISHED = (State.WAITING, State.STARTING, State.RUNNING, State.STOPPING)
     LARGE_FIELDS = list_fields(LARGE)
@@ -325,7 +325,7 @@ class Job(models.Model):
 
 
 class Hold(models.Model):
-    """A place that is reserved for a job while the victims of its preemption leave."""
+    """The nodes that are held for an admitted job while the victims of its preemption leave."""
 
     job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="hold")
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")

@@ -77,7 +77,8 @@ class LayoutStep(models.Model):
     message = models.TextField(blank=True)  # what it waits for, or why it failed
     config = models.CharField(max_length=63, blank=True)  # the label's value in this try
     tries = models.PositiveIntegerField(default=1)
-    has_cordoned = models.BooleanField(default=False, db_index=True)  # and that is still to be lifted
+    # it has cordoned the Node, and not yet uncordoned it
+    has_cordoned = models.BooleanField(default=False, db_index=True)
     began_at = models.DateTimeField(null=True)
     published_at = models.DateTimeField(null=True)
     labelled_at = models.DateTimeField(null=True)

@@ -29,7 +29,7 @@ class ScaleUp(models.Model):
     job = models.ForeignKey(Job, models.CASCADE, related_name="scale_ups")
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="scale_ups")
     provisioning_class = models.CharField(max_length=253)
-    nodes = models.PositiveIntegerField()  # that the gang lacked
+    nodes = models.PositiveIntegerField()  # how many nodes the gang lacked
     node_gpus = models.PositiveIntegerField()
     counts_on = models.JSONField(default=list)  # for each worker that fitted already, its node
     arrived = models.JSONField(default=list)  # names of the new nodes that are kept for the job

@@ -43,10 +43,10 @@ class Demand:
 
 
 def measure_demand(
-    snapshot: Snapshot, pool: str, wishes: AcceptedDevices, uses: Iterable[PastAttempt], now: float
+    snapshot: Snapshot, pool: str, accepted_devices: AcceptedDevices, uses: Iterable[PastAttempt], now: float
 ) -> Demand:
     """Returns the present and recent demand in a pool."""
-    waiting, *overdue = _waiting(snapshot, pool, wishes, now)
+    waiting, *overdue = _waiting(snapshot, pool, accepted_devices, now)
     return Demand(_running(snapshot, pool), waiting, _recent(uses, now), overdue)
 
 
@@ -67,7 +67,7 @@ def _running(snapshot: Snapshot, pool: str) -> Counter[str]:
     return held
 
 
-def _waiting(snapshot: Snapshot, pool: str, wishes: AcceptedDevices, now: float) -> list[Counter[str]]:
+def _waiting(snapshot: Snapshot, pool: str, accepted_devices: AcceptedDevices, now: float) -> list[Counter[str]]:
     """Counts the devices that waiting jobs want: for all of them, and then for those past each of `OVERDUE_S`.
 
     Each job is charged in turn, so that only what quota allows for all together is counted.
@@ -77,7 +77,7 @@ def _waiting(snapshot: Snapshot, pool: str, wishes: AcceptedDevices, now: float)
     wanted = {waited: Counter[str]() for waited in (0, *OVERDUE_S)}
     with snapshot.trial():
         for queued in jobs:
-            if (queued.not_before or now) > now or (device := _smallest(queued, pool, wishes)) is None:
+            if (queued.not_before or now) > now or (device := _smallest(queued, pool, accepted_devices)) is None:
                 continue
             flavor = open_flavor(snapshot, pool, device)
             job = queued if flavor in queued.roles else with_flavors(queued, [flavor])
@@ -93,10 +93,10 @@ def _waiting(snapshot: Snapshot, pool: str, wishes: AcceptedDevices, now: float)
     return list(wanted.values())
 
 
-def _smallest(job: Job, pool: str, wishes: AcceptedDevices) -> str | None:
+def _smallest(job: Job, pool: str, accepted_devices: AcceptedDevices) -> str | None:
     """Returns the smallest device that the job accepts in this pool, or None if it does not accept the pool."""
     queued_for = next((device for family, device in map(split_flavor, job.pools) if family == pool), None)
-    return wishes[job.id][0] if queued_for is not None and job.id in wishes else queued_for
+    return accepted_devices[job.id][0] if queued_for is not None and job.id in accepted_devices else queued_for
 
 
 def _recent(uses: Iterable[PastAttempt], now: float) -> list[Counter[str]]:

@@ -27,7 +27,7 @@ DRAIN_COST = 0.4  # for each GPU's worth of jobs that would have to leave
 class RecommenderInput:
     """What the recommender needs beyond a snapshot."""
 
-    wishes: AcceptedDevices = field(default_factory=dict)
+    accepted_devices: AcceptedDevices = field(default_factory=dict)
     uses: Sequence[PastAttempt] = ()
     under_way: Mapping[str, Sequence[Mix]] = field(default_factory=dict)  # by node, the cards that it is getting
     changed_at: Mapping[str, float] = field(default_factory=dict)  # by node
@@ -54,35 +54,35 @@ class _CandidateNode:
 
 
 def recommend(
-    snapshot: Snapshot, pool: str, situation: RecommenderInput, now: float, *, only_idle: bool = False
+    snapshot: Snapshot, pool: str, inputs: RecommenderInput, now: float, *, only_idle: bool = False
 ) -> list[Recommendation]:
     """Returns a pool's recommendations, best first.
 
     A busy node is recommended only if the engine would then start a job that it otherwise could not.
     """
     card = get_card(snapshot.pool_states[pool].pool.model)
-    chosen = list(_choose(snapshot, pool, card, situation, now, only_idle)) if card else []
+    chosen = list(_choose(snapshot, pool, card, inputs, now, only_idle)) if card else []
     if chosen and snapshot.waiting:
-        chosen = list(_with_starts(snapshot, pool, situation, chosen, now))
+        chosen = list(_with_starts(snapshot, pool, inputs, chosen, now))
     while chosen and chosen[-1].in_the_way and not chosen[-1].starts:  # one before it may be half of a gang's room
         chosen.pop()
     return chosen
 
 
 def _choose(
-    snapshot: Snapshot, pool: str, card: Card, situation: RecommenderInput, now: float, only_idle: bool
+    snapshot: Snapshot, pool: str, card: Card, inputs: RecommenderInput, now: float, only_idle: bool
 ) -> Iterator[Recommendation]:
     """Yields the node and layout that raise the pool's score most, one after another."""
-    supply = sum(map(supply_of, situation.under_way.values()), Counter[str]())
+    supply = sum(map(supply_of, inputs.under_way.values()), Counter[str]())
     candidates = []
-    for candidate, may_change in _candidate_nodes(snapshot, pool, situation.under_way):
+    for candidate, may_change in _candidate_nodes(snapshot, pool, inputs.under_way):
         supply += candidate.supply
-        is_settled = now - situation.changed_at.get(candidate.name, now - COOLDOWN_S) >= COOLDOWN_S
+        is_settled = now - inputs.changed_at.get(candidate.name, now - COOLDOWN_S) >= COOLDOWN_S
         if may_change and is_settled and not (only_idle and candidate.jobs):
             candidates.append(candidate)
     if not candidates:
         return
-    scorer = SupplyScorer(card, measure_demand(snapshot, pool, situation.wishes, situation.uses, now))
+    scorer = SupplyScorer(card, measure_demand(snapshot, pool, inputs.accepted_devices, inputs.uses, now))
     is_small = len(snapshot.pool_states[pool].hosts) <= SMALL_POOL
     candidates.sort(key=lambda candidate: -candidate.drain_cost)
     for _ in range(min(MAX_RECOMMENDATIONS, len(candidates))):
@@ -114,13 +114,17 @@ def _candidate_nodes(snapshot: Snapshot, pool: str, changing: Collection[str]) -
         if whole.name in changing:
             continue
         hosts: list[Host] = [whole, *whole.siblings]
-        supply = +Counter({split_flavor(host.node.pool)[1]: host.size - host.node.external.gpus for host in hosts})
+        supply = +Counter(
+            {split_flavor(host.node.pool)[1]: host.total_gpus - host.node.external.gpus for host in hosts}
+        )
         supply[WHOLE_NODE] = 0 if whole.node.split else supply[WHOLE_GPU]
         busy = sum(
-            (h.size - h.gpus) * flavor.pool.cost**0.5 for flavor in flavors if (h := flavor.hosts.get(whole.name))
+            (h.total_gpus - h.free_gpus) * flavor.pool.cost**0.5
+            for flavor in flavors
+            if (h := flavor.hosts.get(whole.name))
         )
         candidate = _CandidateNode(
-            whole.name, whole.size + whole.node.split, supply, frozenset(jobs.get(whole.name, ())), 0
+            whole.name, whole.total_gpus + whole.node.split, supply, frozenset(jobs.get(whole.name, ())), 0
         )
         is_pinned = any(host.node.external.gpus for host in hosts) or any(map(time_slice_replicas, supply))
         is_pinned |= any(not run.job.tier.preemptible for host in hosts for run in host.runs.values())
@@ -131,17 +135,17 @@ def _candidate_nodes(snapshot: Snapshot, pool: str, changing: Collection[str]) -
 
 
 def _with_starts(
-    snapshot: Snapshot, pool: str, situation: RecommenderInput, chosen: Sequence[Recommendation], now: float
+    snapshot: Snapshot, pool: str, inputs: RecommenderInput, chosen: Sequence[Recommendation], now: float
 ) -> Iterator[Recommendation]:
     """Yields each recommendation with the jobs that it would start, except those that draining alone would start."""
 
     def starts(layouts: Mapping[str, Sequence[Mix]], emptied: Collection[str] = ()) -> set[int]:
         decisions = plan(
-            repartitioned(snapshot, pool, layouts, situation.wishes, now, emptied, situation.roles), now
+            repartitioned(snapshot, pool, layouts, inputs.accepted_devices, now, emptied, inputs.roles), now
         ).decisions
         return {one.job for one in decisions if isinstance(one, Start) and one.job in snapshot.waiting}
 
-    layouts = dict(situation.under_way)
+    layouts = dict(inputs.under_way)
     counted = starts(layouts)
     for recommendation in chosen:
         if recommendation.in_the_way:

@@ -17,7 +17,7 @@ def repartitioned(
     snapshot: Snapshot,
     pool: str,
     layouts: Mapping[str, Sequence[Mix]],
-    wishes: AcceptedDevices,
+    accepted_devices: AcceptedDevices,
     now: float,
     emptied: Collection[str] = (),
     roles: RolesByFlavor | None = None,
@@ -36,7 +36,7 @@ def repartitioned(
     pools = {flavor_name(pool, device): build_flavor(whole.pool, device) for device in offered if device}
     pools |= {name: pool_state.pool for name, pool_state in snapshot.pool_states.items()}
     changed = Snapshot(snapshot.levels, pools.values(), nodes, snapshot.ledger.tenants.values(), snapshot.tuning, now)
-    changed.periodic_pass_at, changed.reserved_for = snapshot.periodic_pass_at, snapshot.reserved_for
+    changed.periodic_cycle_at, changed.reserved_for = snapshot.periodic_cycle_at, snapshot.reserved_for
     gone = {*layouts, *emptied}
     for run in snapshot.runs.values():
         if gone.isdisjoint(run.nodes):
@@ -48,19 +48,21 @@ def repartitioned(
         elif hold.job.id not in snapshot.runs:
             changed.enqueue(hold.job)
     for job in snapshot.waiting.values():
-        queued = requeued(changed, job, pool, wishes)
+        queued = requeued(changed, job, pool, accepted_devices)
         if resized := roles and roles.get(job.id):
             queued = replace(queued, roles={flavor: resized.get(flavor, own) for flavor, own in queued.roles.items()})
         changed.enqueue(queued)
     return changed
 
 
-def requeued(snapshot: Snapshot, job: Job, pool: str, wishes: AcceptedDevices) -> Job:
+def requeued(snapshot: Snapshot, job: Job, pool: str, accepted_devices: AcceptedDevices) -> Job:
     """Returns the job in the flavor of the smallest offered device that it accepts, as the live cycle does."""
-    if job.id not in wishes:
+    if job.id not in accepted_devices:
         return job
     offered = {split_flavor(flavor.name)[1] for flavor in snapshot.flavors_of(pool) if flavor.hosts}
-    flavor = open_flavor(snapshot, pool, next((one for one in wishes[job.id] if one in offered), wishes[job.id][-1]))
+    flavor = open_flavor(
+        snapshot, pool, next((one for one in accepted_devices[job.id] if one in offered), accepted_devices[job.id][-1])
+    )
     return with_flavors(job, (flavor if split_flavor(old)[0] == pool else old for old in job.pools))
 
 

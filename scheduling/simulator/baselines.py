@@ -123,7 +123,7 @@ def _by_reclaim(snapshot: Snapshot, job: Job, pool: str, now: float) -> Claim | 
         snapshot.occupy(job, pool, nodes)
         stops = [Stop(run.job.id, PreemptionReason.RECLAIM) for run in victims]
         for run, stop in reversed(list(zip(victims, stops, strict=True))):
-            if not is_needed(policy, stop, stops, charged=False):
+            if not is_needed(policy, stop, stops, consolidating=False):
                 restore_victim(policy, run, stop)
                 stops.remove(stop)
     return Claim(job.id, pool, nodes, tuple(stops))

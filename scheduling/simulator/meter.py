@@ -23,7 +23,7 @@ class _Usage:
         self.changed_at = now
 
     def used_since(self, moment: float) -> float:
-        """GPU-seconds up to the last reading. Older readings are dropped, so `moment` must never go back."""
+        """Returns the GPU-seconds used since `moment`, which must never go back, as older readings are dropped."""
         while len(self.readings) > 1 and self.readings[1][0] <= moment:
             self.readings.popleft()
         before, total = self.readings[0]
@@ -34,13 +34,15 @@ class _Usage:
 
 
 class Meter:
+    """Tracks each tenant's GPU use in a replay, for fair share and budgets."""
+
     def __init__(self, trace: Trace, snapshot: Snapshot, start: float) -> None:
         self.snapshot, self.read_at = snapshot, start
         self.budgets = {(row.tenant, row.pool): row for row in trace.tenants if row.budget_gpu_hours is not None}
         self.usages: dict[tuple[str, str], _Usage] = defaultdict(lambda: _Usage(readings=deque([(start, 0)])))
 
     def count(self, job: Job, pool: str, sign: int, now: float, lost_s: float = 0) -> None:
-        """An attempt starts (+1) or ends (-1). Work that it lost is credited."""
+        """Records that an attempt starts (+1) or ends (-1). Work that it lost is credited."""
         gpus = self.snapshot.pool_states[pool].devices(job)
         for account in self.snapshot.ledger.account(job, pool).path:
             usage = self.usages[account.tenant, pool]
@@ -49,7 +51,7 @@ class Meter:
             usage.total -= lost_s * gpus
 
     def read(self, now: float, *, force: bool = False) -> None:
-        """Write past use and spent budgets into the snapshot's quotas."""
+        """Writes past use and spent budgets into the snapshot's quotas."""
         elapsed = now - self.read_at
         if elapsed < READ_EVERY_S and not force:
             return

@@ -57,7 +57,7 @@ class _Runner:
         self.result = Replay()
         self.live: dict[int, Attempt] = {}
         self.done: dict[int, float] = {}  # work kept, for each job that has been stopped
-        self.verdicts: dict[Hashable, Reason | None] = {}
+        self.infeasibility: dict[Hashable, Reason | None] = {}
         self.events: list[tuple[float, int, Callable[..., bool], tuple[Any, ...]]] = []
         self.saves: list[tuple[float, int, int, Attempt]] = []  # periodic checkpoints, which wake no cycle
         self.serial = count()
@@ -67,7 +67,7 @@ class _Runner:
     def run(self, until: float) -> Replay:
         self._schedule_trace()
         while (due := self._next_time()) <= until and due < inf:
-            self.now, woken = due, due >= self._next_periodic_pass()
+            self.now, woken = due, due >= self._next_periodic_cycle()
             while self.events and self.events[0][0] <= due:
                 _, _, handler, arguments = heappop(self.events)
                 woken |= handler(*arguments)
@@ -97,17 +97,17 @@ class _Runner:
         """Schedules an event. Its handler returns whether a cycle should follow."""
         heappush(self.events, (time, next(self.serial), handler, arguments))
 
-    def _next_periodic_pass(self) -> float:
+    def _next_periodic_cycle(self) -> float:
         if not (self.snapshot.waiting or self.snapshot.spread_out) or (
             not self.live and self.now - self.changed_at > self.longest_timer
         ):
             return inf
         return max(
-            self.now, round(self.snapshot.periodic_pass_at + self.snapshot.tuning.periodic_pass_every + 0.001, 3)
+            self.now, round(self.snapshot.periodic_cycle_at + self.snapshot.tuning.periodic_cycle_every + 0.001, 3)
         )
 
     def _next_time(self) -> float:
-        return min(self.events[0][0] if self.events else inf, self._next_periodic_pass())
+        return min(self.events[0][0] if self.events else inf, self._next_periodic_cycle())
 
     def _cycle(self) -> None:
         self._report_saves()
@@ -140,9 +140,9 @@ class _Runner:
     def _submit(self, job_id: int) -> bool:
         job = self.jobs[job_id]
         key = job.tenant, job.shape
-        if key not in self.verdicts:
-            self.verdicts[key] = infeasibility_reason(self.most_generous, job)
-        if cause := self.verdicts[key]:
+        if key not in self.infeasibility:
+            self.infeasibility[key] = infeasibility_reason(self.most_generous, job)
+        if cause := self.infeasibility[key]:
             self.result.refused[self.trace.jobs[job_id].job] = cause
             self.on_finish()
         else:

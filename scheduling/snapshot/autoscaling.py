@@ -33,11 +33,13 @@ def to_scalable_pool(
 def build_template_nodes(pools: Iterable[Pool], nodes: Sequence[types.Node], depth: int) -> Iterator[types.Node]:
     """Yields the nodes that would take each pool to its maximum. No two are taken to share a rack."""
     for pool in (pool for pool in pools if pool.max_size):
-        room = to_scalable_pool(pool, [node for node in nodes if node.pool == pool.name], depth)
-        if room.node:
-            for number in range(min(MAX_TEMPLATE_NODES, (room.most_gpus - room.gpus) // room.node.capacity.gpus)):
+        scalable = to_scalable_pool(pool, [node for node in nodes if node.pool == pool.name], depth)
+        if scalable.node:
+            for number in range(
+                min(MAX_TEMPLATE_NODES, (scalable.most_gpus - scalable.gpus) // scalable.node.capacity.gpus)
+            ):
                 name = template_node_name(pool.name, number)
-                yield replace(room.node, name=name, domains=(name,) * depth)
+                yield replace(scalable.node, name=name, domains=(name,) * depth)
 
 
 def list_open_requests(pools: Iterable[Pool]) -> list[ScaleUpRequest]:
@@ -96,6 +98,6 @@ def _cards(node: types.Node) -> int:
 
 
 def drop_transient_taints(taints: frozenset[str]) -> frozenset[str]:
-    """Leaves out the taints of a node's passing state, and those by which the engine keeps room, which have spaces."""
-    passing = ("node.kubernetes.io/", "ClusterAutoscaler", "cluster-autoscaler", " ")
-    return frozenset(taint for taint in taints if not any(part in taint for part in passing))
+    """Leaves out the taints of a node's transient state, and those of `book_requested_nodes`, which have spaces."""
+    transient = ("node.kubernetes.io/", "ClusterAutoscaler", "cluster-autoscaler", " ")
+    return frozenset(taint for taint in taints if not any(part in taint for part in transient))

@@ -51,8 +51,8 @@ class FeasibilityChecker:
     def _planner(self) -> RolePlanner:
         return get_role_planner(self.cluster)
 
-    def why_never(self, job: Job) -> Reason | None:
-        """Returns what `explain_never_fits` would."""
+    def explain_never_fits(self, job: Job) -> Reason | None:
+        """Returns why the job could never start, or None if it could."""
         # A check partitions the snapshot's GPUs for the job, so only jobs that ask for the same slices share one.
         planned = to_engine_job(job, planner=self._planner)
         slices = (

@@ -32,10 +32,10 @@ def build_flavor(pool: types.Pool, device: str) -> types.Pool:
     return replace(
         pool,
         name=flavor_name(pool.name, device),
-        part_of=pool.name,
+        flavor_of=pool.name,
         cost=cost,
         noun=accelerators.device_noun(device),
-        one_tenant_a_node=pool.one_tenant_a_node and accelerators.time_slice_replicas(device) is not None,
+        one_tenant_per_node=pool.one_tenant_per_node and accelerators.time_slice_replicas(device) is not None,
     )
 
 

@@ -47,9 +47,9 @@ def choose_flavors(job: Job, snapshot: Snapshot) -> tuple[str, ...]:
 def open_max_flavors(snapshot: Snapshot, job: Job) -> None:
     """Opens the job's flavors in a snapshot of whole GPUs, as if every GPU were partitioned for it."""
     for pool in job.pools if job.wants_slices else ():
-        fleet = snapshot.pool_states[pool]
-        holding = list_fitting_profiles(job, card := accelerators.get_card(fleet.pool.model))
-        profile = card.profile(job.mig or (holding[0].name if holding else "")) if card and not job.shared else None
+        pool_state = snapshot.pool_states[pool]
+        fitting = list_fitting_profiles(job, card := accelerators.get_card(pool_state.pool.model))
+        profile = card.profile(job.mig or (fitting[0].name if fitting else "")) if card and not job.shared else None
         if not (profile or job.shared):
             continue
         device, each = (
@@ -59,10 +59,10 @@ def open_max_flavors(snapshot: Snapshot, job: Job) -> None:
             replace(
                 host.node,
                 pool=flavor_name(pool, device),
-                capacity=host.node.capacity | {"gpus": host.size * each},
+                capacity=host.node.capacity | {"gpus": host.total_gpus * each},
                 zones=(),
             )
-            for host in fleet.hosts.values()
+            for host in pool_state.hosts.values()
             if not host.name.startswith(TEMPLATE_NODE_PREFIX)  # a pool grows only for whole GPUs
         ]
         open_flavor(snapshot, pool, device, nodes)
@@ -88,8 +88,8 @@ def _devices(job: Job, pool: types.Pool, offered: list[str]) -> list[str]:
         replicas = sorted(filter(None, map(accelerators.time_slice_replicas, offered)))
         return [accelerators.time_slice(count) for count in replicas or [USUAL_REPLICAS]]
     # Rather than wait for a layout that nobody has made, it takes a larger slice, or else a whole GPU.
-    holding = (profile.name for profile in list_fitting_profiles(job, accelerators.get_card(pool.model)))
-    return [next((name for name in holding if name in offered), "")]
+    fitting = (profile.name for profile in list_fitting_profiles(job, accelerators.get_card(pool.model)))
+    return [next((name for name in fitting if name in offered), "")]
 
 
 def list_mig_profiles(teams: Sequence[Tenant]) -> dict[str, list[str]]:

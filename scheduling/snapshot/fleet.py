@@ -55,7 +55,7 @@ def build_empty_snapshot(fleet: FleetRows, tenants: list[types.Tenant], *, at_ma
             pool.moves,
             pool.fair_share_preemption,
             pool.model,
-            one_tenant_a_node=not pool.mixes_teams,
+            one_tenant_per_node=not pool.mixes_teams,
             gpu_resource=room_key(pool),
         )
         for pool in pools
@@ -120,4 +120,4 @@ def _closure(row: Node, drains: Mapping[str, bool]) -> types.Closure | None:
         (row.stuck_run, types.Closure.QUARANTINE),
         (row.cordoned or row.name in drains, types.Closure.CORDON),
     )
-    return next((closure for holds, closure in causes if holds), None)
+    return next((closure for applies, closure in causes if applies), None)

@@ -45,7 +45,7 @@ class SnapshotCache:
     def put(self, loaded: LoadedSnapshot) -> None:
         """Stores the snapshot if it is large and has no NUMA zones, whose use by a run cannot be undone."""
         snapshot = loaded.snapshot
-        has_zones = any(fleet.host_type is ZonedHost for fleet in snapshot.pool_states.values())
+        has_zones = any(each.host_type is ZonedHost for each in snapshot.pool_states.values())
         if len(snapshot.waiting) + len(snapshot.runs) >= MIN_JOBS and not has_zones:
             self._loaded = loaded
 

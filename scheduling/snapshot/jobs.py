@@ -213,7 +213,7 @@ def _build_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.Jo
         not_before=job.not_before.timestamp() if job.not_before else None,
         has_pods=job.waits_as_pods,
         needs=get_locality_traits(job, required=True),
-        wishes=get_locality_traits(job, required=False),
+        prefers=get_locality_traits(job, required=False),
         precedence=job.precedence,
         promoted=job.submitted_priority is not None and job.tier.priority > job.submitted_priority,
     )

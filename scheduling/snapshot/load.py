@@ -1,4 +1,4 @@
-"""Loads a cluster's snapshot: its fleet and quotas, its runs, the places that are held, and the queue."""
+"""Loads a cluster's snapshot: its fleet and quotas, its runs, its holds and its queue."""
 
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import replace
@@ -44,7 +44,7 @@ def load_snapshot(
     snapshot = last.snapshot if last else build_empty_snapshot(fleet, tenants)
     if last and tenants != last.tenants:  # as they do each minute, by their past use
         snapshot.set_tenants(tenants, now.timestamp())
-    snapshot.periodic_pass_at = status.swept_at.timestamp() if status.swept_at else -inf
+    snapshot.periodic_cycle_at = status.swept_at.timestamp() if status.swept_at else -inf
     snapshot.reserved_for = status.reserved_for
 
     held, requests = list(Hold.objects.filter(pool__in=fleet.pools)), list_open_requests(fleet.pools)
@@ -111,7 +111,7 @@ def _to_engine_run(snapshot: Snapshot, queued: types.Job, live: LiveAttempt, poo
     as_queued = _with_flavor(queued, flavor)
     job = _as_started(as_queued, flavor, attempt)
     return types.Run(
-        with_guaranteed_locality(job, attempt) if job.wishes else job,
+        with_guaranteed_locality(job, attempt) if job.prefers else job,
         flavor,
         tuple(attempt.nodes),
         attempt.started_at.timestamp(),
@@ -150,5 +150,5 @@ def _with_flavor(job: types.Job, flavor: str) -> types.Job:
 def _withhold_free_gpus(snapshot: Snapshot, run: types.Run) -> None:
     """Keeps other jobs off the free GPUs of a run's nodes, at no charge: its unbound pods may yet take any of them."""
     for host in filter(None, map(snapshot.pool_states[run.pool].hosts.get, set(run.nodes))):
-        if any(0 < pods.gpus <= host.gpus for pods in run.job.pod_sets(run.pool)):
+        if any(0 < pods.gpus <= host.free_gpus for pods in run.job.pod_sets(run.pool)):
             snapshot.withhold_free_gpus(run.pool, host.name)

@@ -118,7 +118,9 @@ class RolePlanner:
         most = self.basis.pod_maximums.get(team.namespace, {})
         if snapshot is None:
             return get_team_sizing(team, most, {}, {})
-        sizes = {name: fleet.cards for name, fleet in snapshot.pool_states.items() if not fleet.pool.part_of}
+        sizes = {
+            name: pool_state.cards for name, pool_state in snapshot.pool_states.items() if not pool_state.pool.flavor_of
+        }
         return get_team_sizing(team, most, snapshot.ledger.tenants, sizes)
 
     def roles(

@@ -41,15 +41,15 @@ class QuotaEvidence(TypedDict):
     limit: int | None
 
 
-def collect_evidence(ledger: Ledger, pool: str, victim_team: str, claimant_team: str) -> list[QuotaEvidence]:
+def collect_evidence(ledger: Ledger, pool: str, victim_team: str, preemptor_team: str) -> list[QuotaEvidence]:
     """Returns the figures of both teams, and of their departments below the nearest common one.
 
     A reclaim compares the departments too.
     """
-    victims, claimants = (ledger.accounts[pool][team].path for team in (victim_team, claimant_team))
+    victim_path, preemptor_path = (ledger.accounts[pool][team].path for team in (victim_team, preemptor_team))
     sides: dict[Literal["victim", "claimant"], list[Account]] = {
-        "victim": [victims[-1], *(above for above in victims[-2::-1] if above not in claimants)],
-        "claimant": [account for account in claimants[::-1] if account not in victims],
+        "victim": [victim_path[-1], *(above for above in victim_path[-2::-1] if above not in preemptor_path)],
+        "claimant": [account for account in preemptor_path[::-1] if account not in victim_path],
     }
     return [
         QuotaEvidence(
@@ -88,14 +88,14 @@ def preempt(
 
 
 def create_hold(changes: Changes, job: Job, pool: Pool, nodes: Sequence[str], now: datetime, device: str = "") -> None:
-    """Reserves these nodes for a preemptor, or for a job that is being moved, until the jobs on them have left."""
+    """Holds these nodes for a preemptor, or for a job that is being moved, until the jobs on them have left."""
     changes.insert(Hold(job=job, pool=pool, device=device, nodes=list(nodes), since=now))
     if job.state == Job.State.WAITING:
         changes.insert(build_event(job, "hold", f"A place in {pool} is held for it while other jobs leave.", now))
 
 
 def release_hold(changes: Changes, job: Job, now: datetime) -> None:
-    """Gives up the nodes that were reserved for a job, which can no longer start on them."""
+    """Gives up the nodes that were held for a job, which can no longer start on them."""
     changes.delete(Hold, job_id=job.pk)
     changes.insert(build_event(job, "release", "The place that was held for it can no longer be had.", now))
 

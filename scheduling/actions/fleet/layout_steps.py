@@ -22,8 +22,7 @@ def lock_change(change_id: int) -> LayoutChange:
 def begin_step(step: LayoutStep, now: datetime) -> None:
     """Closes the step's node to new jobs, and names its MIG config.
 
-    The name has a digest of the layout, and the change and try that tell it from any config that the node has had
-    before.
+    The name has a digest of the layout, the change's id and the number of the try, so the node has never had it before.
     """
     step.state, step.began_at = State.DRAINING, now
     step.config = f"{step.change.layout.digest}-{step.change_id}-{step.tries}"

@@ -1,4 +1,4 @@
-"""Adopts jobs that were made with kubectl, and stray pods that were found on GPUs, as jobs like any other.
+"""Adopts jobs that were made with kubectl, and unmanaged pods that were found on GPUs, as jobs like any other.
 
 Each function runs in the caller's transaction.
 """
@@ -30,28 +30,28 @@ from tenants.hardware.accelerators import GPU_RESOURCE, device_units, is_slice
 from tenants.models import Pool, Tenant
 
 KUBECTL = Actor("kubectl")
-STRAY_GRACE = timedelta(seconds=30)
+UNMANAGED_POD_GRACE = timedelta(seconds=30)
 
 
-def submission_fingerprint(submission: KubectlJob) -> str:
-    """Returns a digest of what Fairway reads from a submission, which changes when it must be read again."""
-    read = submission.roles, submission.priority_class, submission.time_limit_s, submission.problem
+def kubectl_job_fingerprint(kubectl_job: KubectlJob) -> str:
+    """Returns a digest of what Fairway reads from a kubectl job, which changes when it must be read again."""
+    read = kubectl_job.roles, kubectl_job.priority_class, kubectl_job.time_limit_s, kubectl_job.problem
     return sha256(json.dumps(read, sort_keys=True).encode()).hexdigest()
 
 
-def adopt_job(job: Job, submission: KubectlJob, largest: Snapshot, now: datetime) -> None:
-    """Reads a submission into a new job, or into a locked one that waits.
+def adopt_job(job: Job, kubectl_job: KubectlJob, largest: Snapshot, now: datetime) -> None:
+    """Reads a kubectl job into a new row, or into a locked one that waits.
 
     A job that can never start is saved as failed.
     """
-    source, is_new = submission.source, job.pk is None
+    source, is_new = kubectl_job.source, job.pk is None
     size_without_roles = None if is_new or job.roles else (job.workers, job.total_gpus)
     # Only the first queue name is the author's choice: Fairway changes it at each start.
     queue = source.queue if is_new else job.source.get("queue", "")
     job.origin, job.source_uid, job.source = Job.Origin.KUBECTL, source.uid, asdict(source) | {"queue": queue}
-    job.submitted_by, job.fingerprint, job.name = KUBECTL.name, submission_fingerprint(submission), source.name[:100]
+    job.submitted_by, job.fingerprint, job.name = KUBECTL.name, kubectl_job_fingerprint(kubectl_job), source.name[:100]
     job.preflight = None
-    problem = _fill_from_submission(job, submission, largest)
+    problem = _fill_from_kubectl_job(job, kubectl_job, largest)
     if not is_new:
         record_revision(job, now)
     job.save()
@@ -76,27 +76,27 @@ def withdraw_job(job: Job, message: str, now: datetime) -> None:
     end_waiting_job(job, State.CANCELLED, message, now)
 
 
-def adopt_stray_pod(team: Tenant, pool: Pool, stray: UnmanagedPod, now: datetime) -> None:
-    """Records a stray pod as a job with a stopping attempt, so that quota and usage count it until it is gone."""
-    message = f"The pod {stray.name} took GPUs on {stray.node} without a place from the scheduler, and is stopped."
-    since, units = min(stray.since or now, now), device_units(pool.model, stray.device)
+def adopt_unmanaged_pod(team: Tenant, pool: Pool, pod: UnmanagedPod, now: datetime) -> None:
+    """Records an unmanaged pod as a job with a stopping attempt, so that quota and usage count it until it is gone."""
+    message = f"The pod {pod.name} took GPUs on {pod.node} without a place from the scheduler, and is stopped."
+    since, units = min(pod.since or now, now), device_units(pool.model, pod.device)
     job = Job.objects.create(
         tenant=team,
         cluster_id=pool.cluster_id,
         origin=Job.Origin.STRAY,
-        source_uid=stray.ref.key,
-        source={"namespace": stray.ref.namespace, "kind": "Pod", "name": stray.name},
+        source_uid=pod.ref.key,
+        source={"namespace": pod.ref.namespace, "kind": "Pod", "name": pod.name},
         submitted_by=KUBECTL.name,
         submitted_at=since,
-        name=stray.name[:100],
+        name=pod.name[:100],
         pools=[pool.name],
         tier=get_default_tier(team),
-        image=stray.image[:500],
-        gpus=stray.gpus,
-        **slice_fields(stray.device),
+        image=pod.image[:500],
+        gpus=pod.gpus,
+        **slice_fields(pod.device),
         device_units=units,
-        cpu_millis=stray.cpu_millis,
-        memory_bytes=stray.memory_bytes,
+        cpu_millis=pod.cpu_millis,
+        memory_bytes=pod.memory_bytes,
         state=State.STOPPING,
     )
     Attempt.objects.create(
@@ -104,14 +104,14 @@ def adopt_stray_pod(team: Tenant, pool: Pool, stray: UnmanagedPod, now: datetime
         number=1,
         tenant=team,
         pool=pool,
-        nodes=[stray.node],
-        gpus=stray.gpus,
-        device=stray.device,
+        nodes=[pod.node],
+        gpus=pod.gpus,
+        device=pod.device,
         device_units=units,
-        run_key=stray.ref.key,
+        run_key=pod.ref.key,
         outcome=Outcome.UNAUTHORIZED,
         message=message,
-        deadline=now + STRAY_GRACE,
+        deadline=now + UNMANAGED_POD_GRACE,
         **dict.fromkeys(("started_at", "running_at"), since),
         **dict.fromkeys(("seen_at", "notice_at", "signalled_at"), now),
     )
@@ -119,20 +119,22 @@ def adopt_stray_pod(team: Tenant, pool: Pool, stray: UnmanagedPod, now: datetime
     record_event(job, "notice", message, now)
 
 
-def _fill_from_submission(job: Job, submission: KubectlJob, largest: Snapshot) -> str:
+def _fill_from_kubectl_job(job: Job, kubectl_job: KubectlJob, largest: Snapshot) -> str:
     """Fills in as much of the job as can be read. Returns why it can never start, or "" if it can."""
     every_pool = list(job.cluster.pools.all())
     job.tier, job.pools = get_default_tier(job.tenant), [pool.name for pool in every_pool]
-    job.time_limit_s, job.gpus = submission.time_limit_s, job.gpus or 0  # its roles may not be readable
+    job.time_limit_s, job.gpus = kubectl_job.time_limit_s, job.gpus or 0  # its roles may not be readable
     try:
-        resource = read_roles(job, submission.roles, [pool.resource for pool in every_pool]) if submission.roles else ""
+        resource = (
+            read_roles(job, kubectl_job.roles, [pool.resource for pool in every_pool]) if kubectl_job.roles else ""
+        )
     except Refusal as refusal:
-        return submission.problem or refusal.detail
-    if submission.problem:
-        return submission.problem
+        return kubectl_job.problem or refusal.detail
+    if kubectl_job.problem:
+        return kubectl_job.problem
     try:
         pools = _choose_pools(job, resource)
-        job.pools, job.tier = [pool.name for pool in pools], find_tier(job, submission.priority_class) or job.tier
+        job.pools, job.tier = [pool.name for pool in pools], find_tier(job, kubectl_job.priority_class) or job.tier
         pin_to_pool_nodes(job, pools)
         apply_rules(job)
         restrict_to_slice_pools(job, pools)

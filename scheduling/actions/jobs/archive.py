@@ -68,13 +68,13 @@ def remove_old_jobs(retention: timedelta, *, actor: Actor) -> int:
     before = timezone.now() - retention
     is_young = Q(archived_at=None) | Q(finished_at__gte=before)
     # A preemptor stays until its victims are archived, which records the team that they were preempted for.
-    claimants = Attempt.objects.filter(job__archived_at=None).exclude(stopped_for=None).values("stopped_for")
+    preemptors = Attempt.objects.filter(job__archived_at=None).exclude(stopped_for=None).values("stopped_for")
     # The counters of /metrics must have seen each start and each end.
     untallied = Attempt.objects.filter(job=OuterRef("pk"), pk__gt=OuterRef("cluster__telemetry__tallied_to"))
     due = (
         Job.objects.filter(finished_at__lt=before, archived_at__isnull=False)
         .filter(~Exists(Job.objects.filter(is_young, sweep=OuterRef("sweep"))))
-        .filter(~Exists(claimants.filter(stopped_for=OuterRef("pk"))))
+        .filter(~Exists(preemptors.filter(stopped_for=OuterRef("pk"))))
         .filter(~Exists(untallied), archived_at__lte=F("cluster__telemetry__tried_at"))
     )
     if not (batch := list(due.order_by("finished_at").values_list("pk", "sweep", "finished_at")[:JOBS_PER_REMOVAL])):

@@ -59,7 +59,7 @@ def check_feasible(
     if largest:
         cause = explain_never_fits(job, largest)
     else:
-        cause = (checker or get_feasibility_checker(job.cluster, now)).why_never(job)
+        cause = (checker or get_feasibility_checker(job.cluster, now)).explain_never_fits(job)
     if cause:
         raise NeverFits(cause.code, cause.text, field=_field_as_written(job, cause.field)).relocate(job.places)
 

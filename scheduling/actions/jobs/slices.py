@@ -63,8 +63,8 @@ def _slice_units(job: Job, pool: Pool) -> int | None:
         return accelerators.WHOLE // USUAL_REPLICAS
     if job.mig:
         return card.units(profile) if card and (profile := card.profile(job.mig)) else None
-    if card and (holding := list_fitting_profiles(job, card)):
-        return card.units(holding[0])
+    if card and (fitting := list_fitting_profiles(job, card)):
+        return card.units(fitting[0])
     return accelerators.WHOLE if _card_memory(pool) >= (job.gpu_memory_bytes or 0) else None
 
 

@@ -79,10 +79,10 @@ def _would_delay_reservation(job: Job, limit_s: int, now: datetime) -> bool:
     if (place := run or snapshot.holds.get(job.pk)) is None:
         return False
     with snapshot.trial():
-        if run is None:  # as when the hold was made, or it would itself hide when the gang can start
+        if run is None:  # without its own hold, which would hide when the gang can start
             snapshot.remove_hold(snapshot.holds[job.pk])
         reservation = Admission(snapshot, place.pool, moment).blocking_node_reservation(place.job)
-    # it is then preempted, whatever its limit
+    # A job that backfills the reservation is preempted when that is ready, whatever its limit.
     if reservation is None or (run and run.backfill_for == reservation.job.id):
         return False
     started_at = run.started_at if run else moment

@@ -54,8 +54,9 @@ class Inspector:
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
-        """Raises ClusterUnavailable with a printable message for any failure, and at once if the cluster is known to be
-        down.
+        """Turns any failure into ClusterUnavailable, with a printable message.
+
+        It raises at once if the cluster is known to be down.
         """
         if self._unreachable:
             raise ClusterUnavailable(self._unreachable)

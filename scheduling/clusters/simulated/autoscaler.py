@@ -31,8 +31,9 @@ class ClusterSettings(Protocol):
 
 
 class SimulatedAutoscaler:
-    """The `Autoscaler` protocol on a stored state: `requests` by key, `nodes` by name, and how many nodes it has
-    `made`.
+    """The `Autoscaler` protocol on a stored state.
+
+    The state has `requests` by key, `nodes` by name, and in `made` the number of nodes added so far.
     """
 
     def __init__(self, store: StateStore, cluster: ClusterSettings, clock: Callable[[], datetime]) -> None:

@@ -98,8 +98,9 @@ def build_fleet_nodes(
 
 
 def partition_node(node: ObservedNode, mixes: Sequence[Mapping[str, int]], replicas: int | None = None) -> ObservedNode:
-    """Returns the node with one GPU partitioned for each mix of MIG profiles, and the others time-sliced if `replicas`
-    is given.
+    """Returns the node with one GPU partitioned for each mix of MIG profiles.
+
+    With `replicas`, its other GPUs are time-sliced.
     """
     cards, slices = node.gpus + node.split_cards, sum(map(Counter, mixes), Counter[str]())
     whole = cards - len(mixes)

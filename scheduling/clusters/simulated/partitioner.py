@@ -14,10 +14,10 @@ RECONFIGURED_S, ADVERTISED_S = 150, 180  # seconds after the node is labelled
 
 
 class SimulatedPartitioner:
-    """The `Partitioner` protocol on a stored state: the latest request of each node in `orders`, and the nodes
-    `to_hang`.
+    """The `Partitioner` protocol on a stored state.
 
-    A simulated cluster has no config files and no pods but Fairway's, so the calls for those do nothing.
+    The state has each node's latest request in `orders`, and in `to_hang` the nodes whose next request stays pending. A
+    simulated cluster has no config files and no pods but Fairway's, so the calls for those do nothing.
     """
 
     propagation_s = 0

@@ -1,5 +1,4 @@
-"""Sources of GPU utilisation and errors: dcgm-exporter's metrics through Prometheus, or invented ones for a simulated
-cluster.
+"""Sources of GPU utilisation and errors: dcgm-exporter through Prometheus, or a simulated cluster's invented ones.
 
 Each source returns a `readings.Sample`. Nothing here imports Django or the Kubernetes client.
 """

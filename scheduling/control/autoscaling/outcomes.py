@@ -52,7 +52,7 @@ def decide_outcome(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now:
 def _check_still_needed(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState, now: datetime) -> Outcome | None:
     """Returns a withdrawal if the new nodes could no longer start the job, or None if they still could."""
     pool = row.pool.name
-    if (room := scaling.pools.get(pool)) is None or room.node is None:
+    if (scalable := scaling.pools.get(pool)) is None or scalable.node is None:
         return _withdrawn(f"{pool} no longer grows.")
     if (job := snapshot.waiting.get(row.job_id)) is None:
         is_held = row.job.state == Job.State.WAITING and row.state == State.REQUESTED
@@ -63,17 +63,17 @@ def _check_still_needed(row: ScaleUp, snapshot: Snapshot, scaling: ScalingState,
         )
     if (
         row.counts_on
-        and nodes_missing(snapshot, job, to_engine_request(row, pool), room.node, now.timestamp()) > row.nodes
+        and nodes_missing(snapshot, job, to_engine_request(row, pool), scalable.node, now.timestamp()) > row.nodes
     ):
         return _withdrawn("free room that it counted on has gone.")
-    older = (ask for ask in scaling.requests if ask.pool == pool)
+    older = (request for request in scaling.requests if request.pool == pool)
     coming = 0
-    for ask in older:
-        coming += (ask.nodes - len(ask.arrived)) * room.node.capacity.gpus
-        if ask.job == row.job_id:
+    for request in older:
+        coming += (request.nodes - len(request.arrived)) * scalable.node.capacity.gpus
+        if request.job == row.job_id:
             break
-    if row.state == State.REQUESTED and len(row.arrived) < row.nodes and room.gpus + coming > room.most_gpus:
-        return _withdrawn(f"it would now take {pool} past its maximum of {room.most_gpus} GPUs.")
+    if row.state == State.REQUESTED and len(row.arrived) < row.nodes and scalable.gpus + coming > scalable.most_gpus:
+        return _withdrawn(f"it would now take {pool} past its maximum of {scalable.most_gpus} GPUs.")
     return None
 
 

@@ -87,7 +87,7 @@ class ScaleUpController:
             ends = [(row, end) for row in self.open if (end := decide_outcome(row, snapshot, scaling, self.now))]
             for row, end in ends:
                 self._end(row, *end)
-            if not ends:  # or the snapshot would still reserve the room of those that have ended
+            if not ends:  # otherwise the snapshot still books the nodes of the requests that just ended
                 self._request_nodes(pools, snapshot, scaling)
         if self.is_due and (pools or self._has_any_scale_up()):
             self._fetch_requests()
@@ -135,17 +135,19 @@ class ScaleUpController:
 
     def _request_nodes(self, pools: list[Pool], snapshot: Snapshot, scaling: ScalingState) -> None:
         busy = {row.job_id for row in self.open}
-        requests = [ask for ask in scale_ups(snapshot, scaling, self.now.timestamp()) if ask.job not in busy]
+        requests = [
+            request for request in scale_ups(snapshot, scaling, self.now.timestamp()) if request.job not in busy
+        ]
         if requests and not self.fault:
             self._fetch_requests()
         by_name = {pool.name: pool for pool in pools}
-        for ask in requests[:MAX_NEW_PER_CYCLE] if self.seen is not None else ():
-            node = scaling.pools[ask.pool].node
+        for request in requests[:MAX_NEW_PER_CYCLE] if self.seen is not None else ():
+            node = scaling.pools[request.pool].node
             with self.lease.writing():
-                job = Job.objects.select_related("tenant").filter(pk=ask.job, state=Job.State.WAITING).first()
+                job = Job.objects.select_related("tenant").filter(pk=request.job, state=Job.State.WAITING).first()
                 if job and node:
                     self.rows.append(
-                        actions.request_scale_up(job, by_name[ask.pool], ask, node.capacity.gpus, self.now)
+                        actions.request_scale_up(job, by_name[request.pool], request, node.capacity.gpus, self.now)
                     )
 
     def _fetch_requests(self) -> None:
@@ -190,7 +192,7 @@ class ScaleUpController:
     def _send(self, autoscaler: Autoscaler, row: ScaleUp, scaling: ScalingState) -> None:
         self.lease.renew()
         try:
-            autoscaler.request(_build_provision(row, scaling, self.snapshot))
+            autoscaler.request(_build_desired_scale_up(row, scaling, self.snapshot))
         except (AutoscalerUnavailable, ScaleUpRejected) as cause:
             self._end(row, State.FAILED, f"The cluster refused its request for nodes. {cause}")
         except ClusterUnavailable as cause:
@@ -204,9 +206,9 @@ class ScaleUpController:
             actions.end_scale_up(row, state, message, self.now)
 
 
-def _build_provision(row: ScaleUp, scaling: ScalingState, snapshot: Snapshot | None) -> DesiredScaleUp:
+def _build_desired_scale_up(row: ScaleUp, scaling: ScalingState, snapshot: Snapshot | None) -> DesiredScaleUp:
     job, pool, node = row.job, row.pool, scaling.pools[row.pool.name].node
-    assert node is not None  # or it would have been withdrawn
+    assert node is not None  # a request in a pool with no node shape has been withdrawn
     return DesiredScaleUp(
         Booking(row.key, row.provisioning_class),
         namespace=job.tenant.namespace,

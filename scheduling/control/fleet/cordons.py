@@ -34,9 +34,9 @@ def reconcile_cordons(cluster: Cluster, partitioner: Partitioner | None, lease: 
             cluster.cordons.filter(is_lifted=True, is_written=False).delete()
     if partitioner is None or cluster.is_simulated:
         return
-    closed = {cordon.node: cordon for cordon in cordons if not cordon.is_lifted}  # one of each node's
+    closed = {cordon.node: cordon for cordon in cordons if not cordon.is_lifted}  # one cordon for each node
     refused = {cordon.node for cordon in cordons if not cordon.is_lifted and cordon.error}
-    # A layout change puts on the same mark, so it stays until that is over too.
+    # A layout change also marks the node unschedulable, so the mark stays until that change is over too.
     recut = set(cluster.nodes.exclude(recut="").values_list("name", flat=True))
     lifted = [cordon for cordon in cordons if cordon.is_lifted and cordon.is_written and not cordon.error]
     if handed_on := [cordon for cordon in lifted if cordon.node in closed]:

@@ -28,7 +28,7 @@ from tenants.models import Cluster
 log = logging.getLogger(__name__)
 
 WHILE_OBSERVED, WHILE_MANAGED = timedelta(minutes=1), timedelta(minutes=10)
-AFTER_A_CHANGE = timedelta(seconds=15)  # at the soonest, or an autoscaler would keep a worker reporting
+AFTER_A_CHANGE = timedelta(seconds=15)  # the least age, or changes from autoscaling would keep a worker busy
 TRUSTED_FOR = WHILE_MANAGED + timedelta(minutes=5)  # an older report means that no worker is making them
 
 MAX_FINDINGS, MAX_NOTES, MAX_TENANTS, MAX_CHANGES = 100, 200, 2_000, 10_000
@@ -39,7 +39,7 @@ CUT = "(cut short: the command line prints all of it)"
 
 def compute_digest(cluster: Cluster, now: datetime) -> str:
     """Returns a digest of all the portal's settings that the doctor's findings depend on."""
-    reach = (
+    connection = (
         cluster.kubeconfig,
         cluster.context,
         cluster.queueing,
@@ -47,7 +47,7 @@ def compute_digest(cluster: Cluster, now: datetime) -> str:
         cluster.dra,
         cluster.numa_topology,
     )
-    inputs = reach, cluster.mode, cluster.model_label, cluster.topology, load_desired_tenancy(cluster, now)
+    inputs = connection, cluster.mode, cluster.model_label, cluster.topology, load_desired_tenancy(cluster, now)
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
 
 
@@ -96,7 +96,7 @@ def is_due(cluster: Cluster, now: datetime) -> bool:
 
 
 def _compute_stored_digest(cluster: Cluster, now: datetime) -> str:
-    """Returns the settings' digest with what the cycle has applied of them, since its writes empty the diff."""
+    """Returns a digest of the settings and of the tenancy last applied, since applying it changes the report's diff."""
     status = ClusterStatus.objects.filter(cluster=cluster).defer("consumption").first() or ClusterStatus()
     return f"{compute_digest(cluster, now)}:{status.tenancy_digest[:16]}:{bool(status.error)}"
 

@@ -31,9 +31,9 @@ from tenants.formats.units import rough_duration
 
 NODE_RECOVERY = timedelta(minutes=1)  # how long a node may be down before its gangs are restarted
 START_TIMEOUT = timedelta(minutes=20)  # generous, as an image can take long to pull
-PULL_TIMEOUT = timedelta(minutes=2)  # the kubelet tries a few times in this
+PULL_TIMEOUT = timedelta(minutes=2)  # long enough for the kubelet to retry a few times
 NO_PODS_TIMEOUT = timedelta(minutes=10)  # longer than a Job's longest pause between retries
-STUCK_TIMEOUT = timedelta(minutes=5)  # past the kill
+STUCK_TIMEOUT = timedelta(minutes=5)  # how long a pod may outlive its kill before its node is quarantined
 ENDED_PHASES = (Phase.SUCCEEDED, Phase.FAILED, Phase.EVICTED, Phase.REJECTED)
 
 Step = Callable[[Changes, Job, Attempt], object]
@@ -49,7 +49,7 @@ class AttemptObserver:
     saves: dict[int, datetime]  # by attempt, its last complete checkpoint
     now: datetime
     passive: bool = False
-    opened: IncompleteCheckpoints | None = None
+    incomplete: IncompleteCheckpoints | None = None
 
     def needs_recheck(self, attempt: Attempt) -> bool:
         """Returns whether the API server must confirm the run before the next step is taken.
@@ -82,7 +82,7 @@ class AttemptObserver:
     def _record_checkpoint(self, changes: Changes, job: Job, attempt: Attempt, save: SavedCheckpoint) -> None:
         actor = actor_for_attempt(attempt)
         record_checkpoint(
-            changes, job, attempt, save.path, save.step, save.began_at, save.completed_at, actor, self.opened
+            changes, job, attempt, save.path, save.step, save.began_at, save.completed_at, actor, self.incomplete
         )
         self.saves[attempt.pk] = save.completed_at
 
@@ -166,9 +166,9 @@ class AttemptObserver:
         assert attempt.deadline is not None
         run, now = self.run, self.now
         occupied = run.occupied if run else frozenset()
-        # A dead node never confirms that its pod is gone. It takes no new one until it has.
+        # A node that is down never confirms that its pod is gone, so it is quarantined instead of waited for.
         stranded = sorted(name for name in occupied if name not in self.nodes or self.nodes[name].down_since)
-        # A watch that still shows pods has yet to bring the time at which they went.
+        # While the informer still shows pods, wait for it to report the time at which they ended.
         if not any(_holds_gpus(seen, attempt) for seen in (run, self.observation.runs.get(attempt.key))):
             return self._end if run else self._end_vanished
         if attempt.signalled_at is None:

@@ -1,4 +1,7 @@
-"""Ends the jobs that nobody is waiting for: those past their lease or queue timeout, and those of removed teams."""
+"""Ends the jobs that nobody is waiting for: those past their lease or queue timeout, and those of removed teams.
+
+A job's lease (`Job.lease_until`) is renewed by its submitter. The `lease` argument here is the control cycle's.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -25,7 +28,7 @@ from tenants.models import Cluster
 
 MAX_PER_CYCLE = 200
 OUTAGE = timedelta(minutes=1)  # with no cycle for longer, the API may have been down too
-REMOVAL_TAKES = timedelta(minutes=1)  # until then, the request that removed the team is left to it
+REMOVAL_TAKES = timedelta(minutes=1)  # until then, the request that removed the team is still cancelling its jobs
 
 
 def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, halted_by: str = "") -> None:
@@ -58,7 +61,7 @@ def enforce_deadlines(cluster: Cluster, now: datetime, lease: Lease, halted_by: 
 
 
 def _extend_after_outage(cluster: Cluster, now: datetime, lease: Lease) -> None:
-    """Extends every lease that has run out, or would before its holder finds the portal back.
+    """Extends every job's lease that ran out during an outage, or will before its submitter can renew it.
 
     It does all of them now, however many, since the next cycle cannot tell that there was an outage.
     """
@@ -82,7 +85,7 @@ def _timed_out(job: Job, now: datetime) -> bool:
 
 def end_jobs_of_removed_teams(cluster: Cluster, now: datetime, lease: Lease) -> None:
     teams = [pk for pk, team in get_tenants().items() if team.removed_at and now - team.removed_at > REMOVAL_TAKES]
-    # A job that is stopping and comes back to wait is found then.
+    # A stopping job is skipped, and cancelled by a later cycle if it is requeued.
     left = cluster.jobs.unfinished().exclude(state=Job.State.STOPPING).filter(tenant__in=teams).order_by()
     if job_ids := list(left.values_list("pk", flat=True)[:BATCH_SIZE]):
         with lease.writing():

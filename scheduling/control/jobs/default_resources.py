@@ -50,9 +50,9 @@ class _Spare:
     def give(self, job: Job, start: Start) -> RoleAmounts:
         """Returns the resources of each of the job's roles, and deducts what they get beyond the plan."""
         team, amounts, first = self.planner.team_sizing(job.tenant, self.snapshot), {}, 0
-        fleet, planned = self.snapshot.pool_states[start.pool], self.snapshot.runs[job.pk].job
+        pool_state, planned = self.snapshot.pool_states[start.pool], self.snapshot.runs[job.pk].job
         sizings = self.planner.sizings(get_demand(job), start.pool, team)
-        pool_pod = self.planner.pools[fleet.quota_pool].pod
+        pool_pod = self.planner.pools[pool_state.quota_pool].pod
         for role, sizing, entry in zip(planned.roles[start.pool], sizings, job.roles or [{}], strict=True):
             workers_on = Counter(start.nodes[first : (first := first + role.count)])
             given = amounts[role.name] = {
@@ -60,16 +60,23 @@ class _Spare:
             }
             if not sizing.shared:
                 continue
-            held = min(fleet.hosts[name].size for name in workers_on) if job.exclusive else role.resources.gpus
-            gpus = held * fleet.pool.cost
+            held = (
+                min(pool_state.hosts[name].total_gpus for name in workers_on) if job.exclusive else role.resources.gpus
+            )
+            gpus = held * pool_state.pool.cost
             may_grow = any(map(_may_grow_at_admission, (job.pod, entry.get("pod"), entry.get("template"), pool_pod)))
             for resource in sizing.shared:
-                share = team.bounded(resource, gpus * min(self._per_gpu(fleet.quota_pool, workers_on, resource)), gpus)
+                share = team.bounded(
+                    resource, gpus * min(self._per_gpu(pool_state.quota_pool, workers_on, resource)), gpus
+                )
                 spared = BASELINE[resource] if may_grow else 0  # taken from the node, but not asked for
                 more = min(
                     share // STEPS[resource] * STEPS[resource] - given[resource],
                     self._left_under_caps(start, resource) / role.count,
-                    *(self._on_node(fleet.quota_pool, name, resource) / count for name, count in workers_on.items()),
+                    *(
+                        self._on_node(pool_state.quota_pool, name, resource) / count
+                        for name, count in workers_on.items()
+                    ),
                 )
                 if more >= 1:
                     given[resource] += max(0, int(more) - spared)

@@ -42,7 +42,7 @@ def record_last_logs(
     over = ~Q(ended_at=None) & (never | Q(logs_at__lt=Greatest("notice_at", "ended_at")))
     attempts = Attempt.objects.filter(stopping | over, pk__in=ids, pool__cluster=cluster).exclude(signalled_at=None)
     light = attempts.only("job", "run_key", "ended_at")
-    due = deque(light.order_by(F("ended_at").asc(nulls_first=True)))  # a stop cannot wait
+    due = deque(light.order_by(F("ended_at").asc(nulls_first=True)))  # stopping attempts first
     followed = get_followed_workers([attempt.pk for attempt in due], now) if due else {}
     deadline, readings = time.monotonic() + CYCLE_BUDGET_S, []
     with suppress(ClusterUnavailable):

@@ -18,11 +18,11 @@ def record_causes(
 ) -> datetime | None:
     """Ends and begins the spans whose cause has changed, and returns the time to store as `causes_at`.
 
-    A periodic pass looks at every shape, and other cycles only at those that have just joined the queue.
+    A periodic cycle looks at every shape, and other cycles only at those that have just joined the queue.
     """
     last = lease.status.causes_at or now
     has_lapsed = now - last > TRUSTED_FOR
-    is_full = has_lapsed or snapshot.is_periodic_pass_due(now.timestamp())
+    is_full = has_lapsed or snapshot.is_periodic_cycle_due(now.timestamp())
     with snapshot.trial():
         for decision in applied:
             snapshot.apply(decision, now.timestamp())

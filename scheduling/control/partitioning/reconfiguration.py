@@ -73,7 +73,7 @@ class LayoutController:
         self.finish_started()
 
     def finish_started(self) -> None:
-        """Sees through the nodes that were being reconfigured at the release, as nobody else would uncordon them."""
+        """Finishes reconfiguring the nodes that were under way at the release, as nobody else would uncordon them."""
         self._label_committed()
         self._uncordon()
 
@@ -113,7 +113,7 @@ class LayoutController:
         """
         keep = self.steps.filter(change__state__in=LayoutChange.OPEN).values_list("config", flat=True)
         self.lease.renew()
-        is_new = self.partitioner.publish(_order(step), set(keep))
+        is_new = self.partitioner.publish(_build_request(step), set(keep))
         earlier = self.steps.filter(config=step.config).aggregate(latest=Max("published_at"))["latest"]
         since: datetime = self.now if is_new else earlier or self.now
         self._set(step, published_at=since)
@@ -143,21 +143,21 @@ class LayoutController:
 
     def _label(self, step: LayoutStep) -> None:
         self.lease.renew()
-        self.partitioner.apply(_order(step))
+        self.partitioner.apply(_build_request(step))
         self._set(step, labelled_at=self.now, deadline=self.now + timedelta(seconds=step.change.timeout_s))
 
     def _verify(self, step: LayoutStep, node: ObservedNode | None) -> None:
-        answer, layout = self.partitioner.get_status(_order(step)), step.change.layout
+        status, layout = self.partitioner.get_status(_build_request(step)), step.change.layout
         offered = {"": node.gpus, **node.slices} if node and node.ready else {}
-        if answer in FATAL:
-            raise PartitioningError(FATAL[answer])
-        if answer is PartitionStatus.SUCCESS and {device: n for device, n in offered.items() if n} == layout.devices:
+        if status in FATAL:
+            raise PartitioningError(FATAL[status])
+        if status is PartitionStatus.SUCCESS and {device: n for device, n in offered.items() if n} == layout.devices:
             with self._writing(step):
                 steps.finish_step(step, self.now)
-        elif answer is PartitionStatus.SUCCESS:
+        elif status is PartitionStatus.SUCCESS:
             self._set(step, message=f"The node advertises {describe_devices(offered)}, and not yet {layout}.")
         else:
-            self._set(step, message=f"The MIG manager {f'says {answer}' if answer else 'has not answered'}.")
+            self._set(step, message=f"The MIG manager {f'says {status}' if status else 'has not answered'}.")
 
     def _uncordon(self) -> None:
         closed = self.cluster.nodes.exclude(recut="").values("name")
@@ -208,7 +208,7 @@ class LayoutController:
             yield
 
 
-def _order(step: LayoutStep) -> PartitionRequest:
+def _build_request(step: LayoutStep) -> PartitionRequest:
     return PartitionRequest(step.node, step.config, step.change.layout)
 
 
@@ -227,6 +227,8 @@ def apply_recommended_layouts(cluster: Cluster, now: datetime, lease: Lease) -> 
         nodes = cluster.nodes.in_pool(pool).values("name")
         if LayoutStep.objects.open().filter(change__cluster=cluster, node__in=nodes).exists():
             continue
-        if advice := next(recommend_layouts([pool], now, only_idle=True), None):
+        if recommendation := next(recommend_layouts([pool], now, only_idle=True), None):
             with suppress(Conflict), lease.writing():  # an admin was quicker
-                request_layout([advice.node], advice.layout, actor=SCHEDULER, reason=advice.reason)
+                request_layout(
+                    [recommendation.node], recommendation.layout, actor=SCHEDULER, reason=recommendation.reason
+                )

@@ -16,7 +16,7 @@ from django.utils import timezone
 
 from scheduling.clusters.base import Backend
 from scheduling.clusters.capabilities import PreflightClient
-from scheduling.control.backends import get_backend, get_namespaces
+from scheduling.control.backends import get_backend, get_preflight_client
 from scheduling.control.lease import Lease
 from scheduling.control.reconcile import build_workload
 from scheduling.credentials.masking import mask_of
@@ -44,30 +44,30 @@ _catalogued_at: dict[UUID, datetime] = {}  # by cluster
 def check_draft(job: Job) -> PreflightResult:
     """Checks a job that has not been submitted. It writes nothing, in the database or the cluster."""
     backend = get_backend(job.cluster)
-    if (namespaces := get_namespaces(backend)) is None:
+    if (client := get_preflight_client(backend)) is None:
         return PASSED
     refusals = dry_run_pods(job, backend)
     for companion in job.companions:
-        if problem := namespaces.provide(job.tenant.namespace, companion, dry_run=True):
+        if problem := client.provide(job.tenant.namespace, companion, dry_run=True):
             refusals = dict.fromkeys(job.pools, problem)
-    return replace(check_references(job, namespaces, [], brought=job.companions), refusals=refusals)
+    return replace(check_references(job, client, [], to_apply=job.companions), refusals=refusals)
 
 
 def check_references(
     job: Job,
-    namespaces: PreflightClient,
+    client: PreflightClient,
     problems: list[str],
-    brought: Collection[Manifest] = (),
+    to_apply: Collection[Manifest] = (),
     restarting: int | None = None,
 ) -> PreflightResult:
-    """Looks up what the job's pods refer to, but for the objects that are yet to be `brought`."""
-    coming, missing = {(each["kind"], each["metadata"]["name"]) for each in brought}, list(problems)
+    """Looks up the objects that the job's pods refer to, except its own companions in `to_apply`."""
+    coming, missing = {(each["kind"], each["metadata"]["name"]) for each in to_apply}, list(problems)
     terms: defaultdict[str, list[list[Manifest]]] = defaultdict(list)
     on_disk: defaultdict[str, list[Role]] = defaultdict(list)
     for role in job.pod_sets():
         for reference in references(role.template["spec"]):
             if (reference.kind, reference.name) not in coming and len(missing) < MAX_MISSING:
-                found = namespaces.look_up(job.tenant.namespace, reference, restarting)
+                found = client.look_up(job.tenant.namespace, reference, restarting)
                 missing += [found.problem] if found.problem else []
                 terms[role.name] += found.node_terms
                 on_disk[reference.name] += [role] * found.is_on_one_node
@@ -150,12 +150,12 @@ def _accepts(role: types.Role, node: Node) -> bool:
     return (role.nodes is None or node.name in role.nodes) and role.tolerations.issuperset(node.taints)
 
 
-def record_catalog(cluster: Cluster, namespaces: PreflightClient, now: datetime, lease: Lease) -> None:
+def record_catalog(cluster: Cluster, client: PreflightClient, now: datetime, lease: Lease) -> None:
     """Stores the cluster's operators, training runtimes and limits on a pod's size, when that changes."""
     if (last := _catalogued_at.get(cluster.uid)) and abs(now - last) < CATALOG_EVERY:
         return
-    kinds, runtimes = namespaces.catalog()
-    found = {"kinds": kinds, "runtimes": runtimes, "pod_maximums": namespaces.pod_maximums()}
+    kinds, runtimes = client.catalog()
+    found = {"kinds": kinds, "runtimes": runtimes, "pod_maximums": client.pod_maximums()}
     if found != Catalog.objects.filter(cluster=cluster).values(*found).first():
         with lease.writing():
             Catalog.objects.update_or_create(cluster=cluster, defaults=found)

@@ -39,11 +39,11 @@ MAX_KEYED_PER_CYCLE = 500  # jobs in each cycle
 class _Check(NamedTuple):
     """The last check of a group."""
 
-    at: datetime  # later than it was made, if it was slow
-    newest: int  # of the group's jobs at that time
+    at: datetime  # when it was made, plus the back-off of a slow check
+    newest: int  # the id of the group's newest job at that time
 
 
-# By cluster and key. Each process keeps its own, which spares an idle cycle any write.
+# The last checks, by cluster and key. They are kept in memory, so that an idle cycle writes nothing.
 _checks: defaultdict[UUID, dict[str, _Check]] = defaultdict(dict)
 
 
@@ -61,9 +61,9 @@ class PreflightController:
     """One cycle's checks in a real cluster."""
 
     def __init__(
-        self, cluster: Cluster, backend: Backend, namespaces: PreflightClient, now: datetime, lease: Lease
+        self, cluster: Cluster, backend: Backend, client: PreflightClient, now: datetime, lease: Lease
     ) -> None:
-        self.cluster, self.backend, self.namespaces, self.now, self.lease = cluster, backend, namespaces, now, lease
+        self.cluster, self.backend, self.client, self.now, self.lease = cluster, backend, client, now, lease
         self.checks = _checks[cluster.uid]
         self.results: dict[str | None, PreflightResult] = {}
 
@@ -92,11 +92,11 @@ class PreflightController:
             return True
         keys = self.cluster.jobs.filter(pk__in=ids).exclude(preflight="").values("preflight")
         # Another job's companions may have been applied since the last cycle.
-        bringing = set(keys.exclude(companions=[]).values_list("preflight", flat=True))
+        with_companions = set(keys.exclude(companions=[]).values_list("preflight", flat=True))
         stale = [
             group
             for group in self._groups(Q(preflight__in=keys))
-            if not self._is_newer_than(group, timedelta.resolution if group.key in bringing else FRESH_FOR)
+            if not self._is_newer_than(group, timedelta.resolution if group.key in with_companions else FRESH_FOR)
         ]
         changes = [self._check(group, with_pods=False) for group in _for_at_most(CONFIRM_BUDGET_S, stale)]
         return not any(changes)
@@ -153,8 +153,8 @@ class PreflightController:
                 PreflightResult((f"The cluster could not check its pods: {cause}",)) if before is UNCHECKED else before
             )
         took = time.monotonic() - began
-        rest = timedelta(seconds=BACKOFF_FACTOR * took if took > BUDGET_S else 0)
-        self.checks[group.key] = _Check(self.now + rest, group.newest)
+        backoff = timedelta(seconds=BACKOFF_FACTOR * took if took > BUDGET_S else 0)
+        self.checks[group.key] = _Check(self.now + backoff, group.newest)
         if found != before:
             self._record(group, found)
         return found != before
@@ -162,10 +162,10 @@ class PreflightController:
     def _run_checks(self, group: _Group, before: PreflightResult, *, with_pods: bool) -> PreflightResult:
         """Applies the group's companions and returns its findings. Fails its jobs if their pods stay refused."""
         job = self.cluster.jobs.whole().get(pk=group.newest)
-        unprovided = apply_companions(job, self.namespaces)
+        unprovided = apply_companions(job, self.client)
         refusals = dry_run_pods(job, self.backend) if with_pods else before.refusals
         restarting = job.pk if group.oldest == group.newest else None
-        found = replace(check_references(job, self.namespaces, unprovided, restarting=restarting), refusals=refusals)
+        found = replace(check_references(job, self.client, unprovided, restarting=restarting), refusals=refusals)
         if refusals.keys() >= set(job.pools):
             found = replace(found, missing=(f"The cluster refuses its pods: {refusals[job.pools[0]]}", *found.missing))
         alike = self.cluster.jobs.unfinished().filter(preflight=group.key)
@@ -200,7 +200,7 @@ def _is_set_up(job: Job) -> bool:
     return not AppliedQuota.objects.filter(tenant=job.tenant, pool__cluster=job.cluster).exclude(error="").exists()
 
 
-def apply_companions(job: Job, namespaces: PreflightClient) -> list[str]:
+def apply_companions(job: Job, client: PreflightClient) -> list[str]:
     """Applies the objects that came with the job's manifest, and returns a sentence on each that has to wait.
 
     One is not changed under a job that is ahead of this one and brought another version of it.
@@ -219,7 +219,7 @@ def apply_companions(job: Job, namespaces: PreflightClient) -> list[str]:
             problems.append(
                 f"Job {users[0]} has another version of the {kind} {name}, which stays until that job ends."
             )
-        elif problem := namespaces.provide(job.tenant.namespace, companion):
+        elif problem := client.provide(job.tenant.namespace, companion):
             problems.append(problem)
     return problems
 

@@ -12,7 +12,7 @@ METER_EVERY = timedelta(minutes=1)
 def meter_usage(cluster: Cluster, now: datetime, lease: Lease) -> None:
     """Stores each tenant's past use and spent budget on the status row, once a minute."""
     last = lease.status.metered_at
-    # The engine's periodic pass is once a minute too. If both fell in one cycle, they are put 30 s apart.
+    # The engine's periodic cycle (`swept_at`) is once a minute too. If both fell in one cycle, they are put 30 s apart.
     if last is None or abs(now - last) >= (METER_EVERY / 2 if last == lease.status.swept_at else METER_EVERY):
         lease.renew(
             metered_at=now, consumption=serialize_consumption(measure_consumption(list(cluster.pools.all()), now))

@@ -52,8 +52,8 @@ def preview_tenant(values: Mapping[str, Any], *, actor: Actor) -> list[ClusterPr
 
 def _manifests(cluster: Cluster) -> dict[tuple[str, str, str], Manifest]:
     labels = tuple(level["label"] for level in cluster.topology)
-    dialect = ManifestOptions(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
+    options = ManifestOptions(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
     return {
         (manifest["kind"], manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"]): manifest
-        for manifest in cluster_manifests(load_desired_tenancy(cluster, timezone.now()), dialect)
+        for manifest in cluster_manifests(load_desired_tenancy(cluster, timezone.now()), options)
     }

@@ -31,12 +31,12 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
     status = lease.status
     if digest == status.tenancy_digest and status.tenancy_due_at and now < status.tenancy_due_at:
         return
-    complaints = backend.apply_tenancy(tenancy)
+    errors = backend.apply_tenancy(tenancy)
     applied = {
-        (tenant_id, pool_id, quota.guaranteed, quota.limit, complaints.get(tenants[tenant_id].name, ""))
+        (tenant_id, pool_id, quota.guaranteed, quota.limit, errors.get(tenants[tenant_id].name, ""))
         for (tenant_id, pool_id), quota in quotas.items()
     }
-    with lease.writing(tenancy_digest=digest, tenancy_due_at=now + (RETRY_AFTER if complaints else REPAIR_EVERY)):
+    with lease.writing(tenancy_digest=digest, tenancy_due_at=now + (RETRY_AFTER if errors else REPAIR_EVERY)):
         stored = AppliedQuota.objects.filter(pool__in=pools)
         if applied != set(stored.values_list(*APPLIED)):
             stored.delete()
@@ -62,7 +62,7 @@ def _desired(
         shares |= {pk: {} for pk in busy if pk not in shares}
         busy = {parent for pk in busy if (parent := tenants[pk].parent_id)}
     has_hypernodes = cluster.queueing == Cluster.Queueing.VOLCANO
-    places = cluster.nodes.with_gpus().values_list("domains", flat=True) if has_hypernodes else ()
+    domains = cluster.nodes.with_gpus().values_list("domains", flat=True) if has_hypernodes else ()
     return Tenancy(
         pools=tuple(_pool(pool, cluster) for pool in pools),
         tiers=tuple(DesiredTier(tier.name, tier.priority) for tier in Tier.objects.all()),
@@ -77,7 +77,7 @@ def _desired(
             for pk, tenant in tenants.items()
             if pk in shares
         ),
-        domains=tuple(sorted(set(map(tuple, places)))),
+        domains=tuple(sorted(set(map(tuple, domains)))),
         resources=_resources(cluster, pools),
     )
 

@@ -20,10 +20,10 @@ from scheduling.engine.types import Job, Node, PodSet
 class ScalablePool:
     """The autoscaling settings and the present size of one pool."""
 
-    node: Node | None  # what it would add; None: that is not known
-    gpus: int  # that it has, in or out of service
+    node: Node | None  # a node as the autoscaler would add it; None if unknown
+    gpus: int  # its present GPUs, in or out of service
     most_gpus: int
-    after: float  # how long a job waits first
+    after: float  # how long a job waits before nodes are requested for it
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class ScaleUpRequest:
     pool: str
     nodes: int
     counts_on: tuple[str, ...] = ()  # for each worker that fits on the pool's nodes already, its node
-    arrived: tuple[str, ...] = ()  # of the new nodes
+    arrived: tuple[str, ...] = ()  # the new nodes that have joined so far
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,15 +57,13 @@ class ScalingState:
     idle: Collection[int] = field(default_factory=frozenset)  # running jobs that have been warned for idling
 
 
-ScaleUpResult = ScaleUpRequest | Reason | None  # None: it is not short of GPUs in a pool that grows
+ScaleUpResult = ScaleUpRequest | Reason | None  # None: the job does not lack GPUs in a pool that can grow
 
 
 def scale_ups(snapshot: Snapshot, scaling: ScalingState, now: float) -> list[ScaleUpRequest]:
     """Returns the requests to make now. The snapshot is left as it was."""
     return [
-        verdict
-        for verdict in evaluate_scale_ups(snapshot, scaling, now).values()
-        if isinstance(verdict, ScaleUpRequest)
+        result for result in evaluate_scale_ups(snapshot, scaling, now).values() if isinstance(result, ScaleUpRequest)
     ]
 
 
@@ -74,13 +72,13 @@ def evaluate_scale_ups(
 ) -> dict[int, ScaleUpResult]:
     """Returns a request or a reason for each job that is due, and for each job in `also` as if it were next."""
     with snapshot.trial():
-        review = _ScaleUpPlanner(snapshot, scaling, now)
-        found = review.in_turn()
+        planner = _ScaleUpPlanner(snapshot, scaling, now)
+        found = planner.evaluate_due_jobs()
         by_shape = {}
         for job in also:
             if job.id not in found and job.id in snapshot.waiting:
                 if (key := (job.tenant, job.shape)) not in by_shape:
-                    by_shape[key] = review.evaluate(job, job.pools, commit=False)
+                    by_shape[key] = planner.evaluate(job, job.pools, commit=False)
                 found[job.id] = by_shape[key]
         return found
 
@@ -102,7 +100,7 @@ def _in_free_room(
     hosts = [
         host
         for host in (*snapshot.cpu_nodes.schedulable, *own)
-        if (host.gpus > 0 or has_cpu_workers) and host.name not in avoid and host.is_open(now, until)
+        if (host.free_gpus > 0 or has_cpu_workers) and host.name not in avoid and host.is_open(now, until)
     ]
     return placed, fill(placed, hosts, workers_of(job, pool))
 
@@ -116,17 +114,16 @@ class _ScaleUpPlanner:
     def __init__(self, snapshot: Snapshot, scaling: ScalingState, now: float) -> None:
         self.snapshot, self.scaling, self.now = snapshot, scaling, now
         self.admissions = {pool: Admission(snapshot, pool, now) for pool in scaling.pools}
-        self.gpus = {pool: each.gpus for pool, each in scaling.pools.items()}  # with those on their way
-        self.pending_nodes: dict[str, Assignment] = {
-            pool: {} for pool in scaling.pools
-        }  # new hosts, and who will be on them
+        self.gpus = {pool: each.gpus for pool, each in scaling.pools.items()}  # including requested nodes
+        # By pool, the hosts that have been requested, with the workers that will run on them.
+        self.pending_nodes: dict[str, Assignment] = {pool: {} for pool in scaling.pools}
         self.booked_nodes: set[str] = set()
         self.placed_after_idle: list[tuple[Job, str, tuple[str, ...]]] = []
         for request in scaling.requests:
             if (job := snapshot.waiting.get(request.job)) and (pool := scaling.pools.get(request.pool)) and pool.node:
                 self._count(job, request, pool.node)
 
-    def in_turn(self) -> dict[int, ScaleUpResult]:
+    def evaluate_due_jobs(self) -> dict[int, ScaleUpResult]:
         """Evaluates the jobs that are due in queue order, guaranteed ones first, until too many have been refused."""
         found: dict[int, ScaleUpResult] = {}
         for guaranteed_only in (True, False):
@@ -147,21 +144,19 @@ class _ScaleUpPlanner:
         return found
 
     def evaluate(self, job: Job, pools: Iterable[str], *, commit: bool) -> ScaleUpResult:
-        """Returns a request in the first of these pools that can grow for the job, or why the first scalable one
-        cannot.
-        """
+        """Returns a request in the first of these pools that can grow for the job, or else the first refusal."""
         snapshot = self.snapshot
         allowed = [pool for pool in job.pools if not snapshot.ledger.violation(job, pool)]
         if not job.total_gpus or any(place(snapshot, job, pool, self.now) for pool in allowed):
-            return None  # with room, it waits for a closer place or for its turn, and an autoscaler would see room too
+            return None  # It needs no GPUs or fits already, so an autoscaler would add nothing.
         if self._fits_after_idle_jobs(job, allowed, commit):
             return Reason("idle_jobs", "No nodes are requested, as stopping idle jobs will make the room.")
         refusal = None
         for pool in (pool for pool in pools if pool in self.scaling.pools):
-            verdict = self._in_pool(job, pool, commit)
-            if isinstance(verdict, ScaleUpRequest) or verdict.code == "scaling_up":
-                return verdict
-            refusal = refusal or verdict
+            result = self._in_pool(job, pool, commit)
+            if isinstance(result, ScaleUpRequest) or result.code == "scaling_up":
+                return result
+            refusal = refusal or result
         return refusal
 
     def _is_due(self, job: Job, pool: str) -> bool:
@@ -195,8 +190,8 @@ class _ScaleUpPlanner:
         is_only_scattered = not left
         if job.required:  # free room and new nodes cannot be promised to share a domain
             placed, left = {}, self._needing_the_pool(job, pool)
-        elif not left:  # the room is there but closed to it, so one worker asks for a node
-            left = [next(workers for host, workers in reversed(placed.items()) if host.size).pop()]
+        elif not left:  # it fits by capacity but cannot be placed, so request a node for one worker
+            left = [next(workers for host, workers in reversed(placed.items()) if host.total_gpus).pop()]
         if (new := new_hosts_for(left, node)) is None:
             unfit = next(pods for pods in left if new_hosts_for([pods], node) is None)
             return Reason(
@@ -205,7 +200,7 @@ class _ScaleUpPlanner:
         if job.required and (is_only_scattered or _with_gpus(new) > 1):
             level = self.snapshot.levels[job.level or 0]
             return Reason("no_domain", f"No nodes are requested, as new ones cannot be promised to share one {level}.")
-        counts_on = tuple(host.name for host, workers in placed.items() if host.size for _ in workers)
+        counts_on = tuple(host.name for host, workers in placed.items() if host.total_gpus for _ in workers)
         return ScaleUpRequest(job.id, pool, len(new), counts_on)
 
     def _needing_the_pool(self, job: Job, pool: str) -> list[PodSet]:

@@ -1,4 +1,5 @@
 """Explains the queue to users: whether a job can ever fit, why it waits, its position and its estimated start.
 
-Nothing here affects a plan. It may import the rest of the engine, and runs the planner itself for estimates.
+Only `feasibility` affects a plan: nothing is reserved for a job that can never run. This package may import the rest of
+the engine, and runs the planner itself for estimates.
 """

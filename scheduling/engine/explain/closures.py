@@ -101,21 +101,23 @@ class Closures:
         """
         key = pool, self._windows_met(job), cuts_quota, *(pods.shape for pods in job.pod_sets(pool))
         if key not in self._blockers:
-            self._blockers[key] = self._sum_up(job, pool, cuts_quota)
+            self._blockers[key] = self._summarise(job, pool, cuts_quota)
         return self._blockers[key]
 
-    def _sum_up(self, job: Job, pool: str, cuts_quota: bool) -> ClosedNodes:
+    def _summarise(self, job: Job, pool: str, cuts_quota: bool) -> ClosedNodes:
         closed, pool_state = self.closed_to(job, pool), self.snapshot.pool_states[pool]
         usable = [host for host in closed if self._would_hold(job, pool, host.name)]
-        if cuts_quota:  # maintenance does that only once it has begun
+        if cuts_quota:  # maintenance shrinks guarantees only once it has begun
             hosts = [h for h in closed if not (h.node.schedulable and h.is_open(self.now, self.now + 1))] or closed
         else:
             hosts = usable or closed
-        pending_nodes = (
+        upcoming_starts = (
             start for host in hosts if host.node.schedulable and (start := self._window(host)[0]) > self.now
         )
-        gpus = sum(pool_state.hosts[host.name].size for host in hosts if host.name in pool_state.hosts)
-        return ClosedNodes(self._described(hosts), len(hosts), gpus, min(pending_nodes, default=self.now), bool(usable))
+        gpus = sum(pool_state.hosts[host.name].total_gpus for host in hosts if host.name in pool_state.hosts)
+        return ClosedNodes(
+            self._described(hosts), len(hosts), gpus, min(upcoming_starts, default=self.now), bool(usable)
+        )
 
     def _described(self, hosts: Iterable[Host]) -> str:
         groups: dict[str, list[Host]] = defaultdict(list)
@@ -148,7 +150,7 @@ class Closures:
             copy.add_hold(hold)
         for pool, name in real.withheld:
             copy.withhold_free_gpus(pool, name)
-        copy.periodic_pass_at, copy.reserved_for = self.now, real.reserved_for  # so that no periodic cycle is due
+        copy.periodic_cycle_at, copy.reserved_for = self.now, real.reserved_for  # so that no periodic cycle is due
         return copy
 
     @cached_property
@@ -201,11 +203,11 @@ class Closures:
 def _would_fit(job: Job, pods: PodSet, hosts: Iterable[list[Host]]) -> bool:
     """Returns whether these workers would fit on these hosts if all other jobs had left."""
     level = required_level(job) if pods.gpus else -1
-    places: Counter[str] = Counter()
+    slots: Counter[str] = Counter()
     for host in chain.from_iterable(hosts):
         if host.suits(pods):
-            places[domain := host.path[level] if level >= 0 else ""] += host.slots(pods, DRAINED)
-            if places[domain] >= pods.count:
+            slots[domain := host.path[level] if level >= 0 else ""] += host.slots(pods, DRAINED)
+            if slots[domain] >= pods.count:
                 return True
     return False
 

@@ -90,7 +90,9 @@ def _simulate_starts(
                 if leaves_at.pop(run.job.id, None) is None:
                     snapshot.remove_run(run)
                 else:
-                    snapshot.requeue(replace(run.restart, queued_at=now, interruptions=run.job.interruptions + 1))
+                    snapshot.requeue(
+                        replace(run.job_on_restart, queued_at=now, interruptions=run.job.interruptions + 1)
+                    )
             _save_when_due(snapshot, now)
     return starts
 
@@ -98,15 +100,15 @@ def _simulate_starts(
 @contextmanager
 def _estimate_trial(snapshot: Snapshot, now: float, *, own_ledger: bool) -> Iterator[None]:
     """Opens a trial in which every cycle is periodic. With `own_ledger`, guarantees may be recomputed in it."""
-    periodic_pass_at, ledger = snapshot.periodic_pass_at, snapshot.ledger
-    snapshot.periodic_pass_at = -inf
+    periodic_cycle_at, ledger = snapshot.periodic_cycle_at, snapshot.ledger
+    snapshot.periodic_cycle_at = -inf
     if own_ledger:
         snapshot.set_tenants(ledger.tenants.values(), now)
     try:
         with snapshot.trial():
             yield
     finally:
-        snapshot.periodic_pass_at, snapshot.ledger = periodic_pass_at, ledger
+        snapshot.periodic_cycle_at, snapshot.ledger = periodic_cycle_at, ledger
 
 
 def _save_when_due(snapshot: Snapshot, now: float) -> None:

@@ -92,7 +92,7 @@ def _no_node_holds_one(job: Job, pods: PodSet, pool_state: PoolState) -> Reason 
 
 def _locality_not_promised(job: Job, pods: PodSet, pool_state: PoolState) -> Reason | None:
     samples = (each.sample for each in pool_state.classes(pods.shape.nodes))
-    nodes = [host.node for host in samples if host.size >= pods.gpus and job.needs <= host.node.features]
+    nodes = [host.node for host in samples if host.total_gpus >= pods.gpus and job.needs <= host.node.features]
     if job.needs and not nodes:
         text = (
             f"It requires {' and '.join(sorted(job.needs))} locality, which no node of {pool_state.quota_pool} can "

@@ -98,10 +98,8 @@ class Explainer:
         return replace(lead, text=" ".join(f"In {pool}: {each.reason.text}" for pool, each in by_quota_pool.items()))
 
     def _is_new(self, job: Job) -> bool:
-        """Returns whether the job was queued since the last periodic cycle, so that every cycle searches victims for
-        it.
-        """
-        return job.queued_at >= self.snapshot.periodic_pass_at
+        """Returns whether the job was queued since the last periodic cycle, and so is due a search for victims."""
+        return job.queued_at >= self.snapshot.periodic_cycle_at
 
     def _never_fits(self, job: Job) -> bool:
         return all(infeasibility_in_pool(self.snapshot, job, pool) for pool in job.pools)

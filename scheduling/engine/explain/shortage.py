@@ -25,7 +25,7 @@ CODES = {"cpu": "cpu_or_memory", "memory": "cpu_or_memory", "pods": "pod_slots"}
 
 def shortage_reason(snapshot: Snapshot, pool_state: PoolState, job: Job, now: float) -> Reason:
     """Returns the reason of a job that quota allows, but that does not fit in the pool's free capacity."""
-    if job.total_gpus and not pool_state.hosts and pool_state.pool.part_of:
+    if job.total_gpus and not pool_state.hosts and pool_state.pool.flavor_of:
         text = f"No node of {pool_state.quota_pool} offers {pool_state.pool.noun}s now."
         return Reason("no_layout", f"{text} {_layout_outlook(snapshot, pool_state)}")
     if not (pool_state.hosts or (snapshot.cpu_nodes.hosts and not job.total_gpus)):
@@ -42,13 +42,13 @@ def layout_shortage(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str 
         if pods.count <= pool_state.slots_when_empty(pods):
             continue
         hosts = [host for host in pool_state.hosts.values() if host.is_among(pods.shape.nodes)]
-        places = sum(host.size // pods.gpus for host in hosts)
-        uncut = sum((host.size + host.node.split) // pods.gpus for host in hosts)
-        if places < pods.count and (pool_state.pool.part_of or pods.count <= uncut):
-            noun = pool_state.pool.noun if pool_state.pool.part_of else "whole GPU"
+        slot_count = sum(host.total_gpus // pods.gpus for host in hosts)
+        uncut = sum((host.total_gpus + host.node.split) // pods.gpus for host in hosts)
+        if slot_count < pods.count and (pool_state.pool.flavor_of or pods.count <= uncut):
+            noun = pool_state.pool.noun if pool_state.pool.flavor_of else "whole GPU"
             each = f"one {noun}" if pods.gpus == 1 else pluralize(pods.gpus, noun)
             needs = f"It needs {pluralize(pods.count, 'worker')}{role_suffix(job, pods)} with {each}"
-            holds = f"the present layouts of {pool_state.quota_pool} hold {places}"
+            holds = f"the present layouts of {pool_state.quota_pool} hold {slot_count}"
             return f"{needs}, and {holds}. {_layout_outlook(snapshot, pool_state)}"
     return None
 
@@ -77,10 +77,10 @@ class _Shortage:
     def __init__(self, snapshot: Snapshot, pool_state: PoolState, job: Job, now: float) -> None:
         self.levels, self.pool_state, self.job = snapshot.levels, pool_state, job
         self.now, self.until = now, needed_until(job, now, snapshot.tuning)
-        with_room = (h for h in pool_state.under_maintenance if h.gpus > 0 and h.node.schedulable)
+        with_room = (h for h in pool_state.under_maintenance if h.free_gpus > 0 and h.node.schedulable)
         # Only GPUs on nodes that are open to the job count.
         self.free_gpus = pool_state.free_gpus - sum(
-            host.gpus for host in with_room if not host.is_open(now, self.until)
+            host.free_gpus for host in with_room if not host.is_open(now, self.until)
         )
         self.free = f"{pluralize(self.free_gpus, pool_state.pool.noun)} {'is' if self.free_gpus == 1 else 'are'} free"
 
@@ -91,7 +91,7 @@ class _Shortage:
             wanted = pluralize(job.total_gpus, pool_state.pool.noun)
             text = f"It needs {wanted}, and {pool_state.quota_pool} has {self.free_gpus} free."
             return Reason("capacity", text, {"wanted": job.total_gpus, "free": self.free_gpus})
-        hosts = [host for host in pool_state.schedulable if host.gpus > 0 and host.is_open(self.now, self.until)]
+        hosts = [host for host in pool_state.schedulable if host.free_gpus > 0 and host.is_open(self.now, self.until)]
         for pods in job.pod_sets(pool_state.name):
             if reason := self._with_gpus(pods, hosts) if pods.gpus else self._without_gpus(pods):
                 return reason
@@ -107,37 +107,39 @@ class _Shortage:
             return reason
         hosts = self._usable(pods, with_free_gpus)
         if (
-            ruled_out := sum(host.gpus for host in with_free_gpus if not host.is_among(pods.shape.nodes))
+            ruled_out := sum(host.free_gpus for host in with_free_gpus if not host.is_among(pods.shape.nodes))
         ) > free - wanted:
             text = (
                 f"{self.free}, but {ruled_out} are on nodes that the node selector, affinity or volumes{role} rule out."
             )
             figures = {"wanted": wanted, "free": free, "ruled_out": ruled_out}
             return Reason("node_selector", text, figures, field_of(job, pods, "node_selector"))
-        if (closed := free - sum(host.gpus for host in hosts)) > free - wanted:
+        if (closed := free - sum(host.free_gpus for host in hosts)) > free - wanted:
             kinds = "ruled out by its selectors, tainted" if ruled_out else "tainted"
             text = f"{self.free}, but {closed} are on nodes that are {kinds} or lack a label or layout that it needs."
             return Reason("nodes_closed", text, {"wanted": wanted, "free": free, "closed": closed})
-        places = sum(host.slots(pods) for host in hosts)
-        figures = {"workers": pods.count, "free": free, "places": places}
-        if places >= pods.count:
+        slot_count = sum(host.slots(pods) for host in hosts)
+        figures = {"workers": pods.count, "free": free, "places": slot_count}
+        if slot_count >= pods.count:
             return self._short_in_one_domain(pods, hosts, figures)
         if (
-            pool_state.pool.part_of
-            and pool_state.pool.one_tenant_a_node
+            pool_state.pool.flavor_of
+            and pool_state.pool.one_tenant_per_node
             and any(host.runs for host in hosts)
-            and not places
+            and not slot_count
         ):
             text = f"{self.free}, but on nodes that are busy with another team, or short of CPU or memory."
             return Reason("other_team", text, figures)
-        by_gpus = {host: host.gpus // pods.gpus for host in hosts}
+        by_gpus = {host: host.free_gpus // pods.gpus for host in hosts}
         if not pods.exclusive and sum(by_gpus.values()) >= pods.count:
             return self._short_of_resources(pods, by_gpus, f"{self.free}, but their nodes", figures)
-        most = max(host.gpus for host in hosts)
+        most = max(host.free_gpus for host in hosts)
         if most < pods.gpus:
             short = f"at most {most} on one node" + (f", and a worker{role} needs {pods.gpus}" if role else "")
         else:
-            short = f"they make {places} of the {pods.count} places {f'that role {pods.name}' if role else 'it'} needs"
+            short = (
+                f"they make {slot_count} of the {pods.count} places {f'that role {pods.name}' if role else 'it'} needs"
+            )
         return Reason("fragmented", f"{self.free}, but {short}.", figures | {"most_on_node": most})
 
     def _without_gpus(self, pods: PodSet) -> Reason | None:
@@ -148,15 +150,15 @@ class _Shortage:
             role = role_suffix(self.job, pods)
             text = f"The nodes that workers{role} could use are out of service or due for maintenance."
             return Reason("nodes_closed", text, {"workers": pods.count})
-        if (places := sum(host.slots(pods) for host in hosts)) >= pods.count:
+        if (slot_count := sum(host.slots(pods) for host in hosts)) >= pods.count:
             return None
-        figures = {"workers": pods.count, "places": places}
+        figures = {"workers": pods.count, "places": slot_count}
         return self._short_of_resources(pods, dict.fromkeys(hosts, pods.count), "The nodes that it can use", figures)
 
     def _short_of_resources(self, pods: PodSet, most: dict[Host, int], nodes: str, figures: dict[str, int]) -> Reason:
         """Names the resources that are short. `most` has the workers that each host would otherwise hold."""
         asks = {name: amount for name, amount in (("cpu", pods.cpu), ("memory", pods.memory), *pods.extra) if amount}
-        places = {
+        slot_count = {
             name: sum(min(fits, max(0, host.left(name)) // amount) for host, fits in most.items())
             for name, amount in (asks | {"pods": 1}).items()
         }
@@ -167,8 +169,8 @@ class _Shortage:
             )
             return Reason("fragmented", text, figures)
         # If no one resource is short by itself, different nodes lack different resources.
-        short = [name for name in places if places[name] < pods.count]
-        short = short or [name for name in places if places[name] < sum(most.values())] or list(places)
+        short = [name for name in slot_count if slot_count[name] < pods.count]
+        short = short or [name for name in slot_count if slot_count[name] < sum(most.values())] or list(slot_count)
         fitting = f"{figures['places']} of its {pods.count} workers{role_suffix(self.job, pods)}"
         text = f"{nodes} have the {' and '.join(NAMES.get(name, name) for name in short)} for {fitting}."
         if "pods" in short:
@@ -199,13 +201,13 @@ class _Shortage:
             each for each in replace(job, needs=frozenset()).pod_sets(pool_state.name) if each.name == pods.name
         )
         hosts = self._usable(anywhere, with_free_gpus)
-        places = sum(host.slots(pods) for host in hosts if host.suits(pods))
-        if not places < pods.count <= sum(Host.slots(host, pods) for host in hosts):
+        slot_count = sum(host.slots(pods) for host in hosts if host.suits(pods))
+        if not slot_count < pods.count <= sum(Host.slots(host, pods) for host in hosts):
             return None
         what = f"{' and '.join(sorted(job.needs))} locality" if job.needs else "the zones that nodes keep workers to"
         who = f"that role {pods.name}" if has_roles(job) else "it"
-        text = f"{self.free}, but with {what} they make {places} of the {pods.count} places {who} needs."
-        return Reason("inside_nodes", text, {"workers": pods.count, "free": self.free_gpus, "places": places})
+        text = f"{self.free}, but with {what} they make {slot_count} of the {pods.count} places {who} needs."
+        return Reason("inside_nodes", text, {"workers": pods.count, "free": self.free_gpus, "places": slot_count})
 
     def _together(self) -> Reason:
         job, figures = self.job, {"workers": self.job.workers, "free": self.free_gpus}

@@ -16,7 +16,7 @@ class Reason:
     code: str
     text: str
     figures: Mapping[str, float] = field(default_factory=dict)
-    field: str | None = None  # of the job, where changing one would help
+    field: str | None = None  # the job's field to change, if that would help
 
 
 def has_roles(job: Job) -> bool:

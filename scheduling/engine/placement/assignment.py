@@ -43,7 +43,7 @@ def _prices_per_gpu(alone: Mapping[PodSet, SlotPrices], hosts: Sequence[Host]) -
         )
         least = [min(prices) for prices in zip_longest(*by_role, fillvalue=inf)]
         if least:  # the roles may share the host, and so take more of it than any one of them
-            most = min(host.size, sum(len(alone[pods].get(host, ())) * pods.gpus for pods in alone))
+            most = min(host.total_gpus, sum(len(alone[pods].get(host, ())) * pods.gpus for pods in alone))
             found[host] = least + least[-1:] * (most - len(least))
     return found
 
@@ -51,7 +51,7 @@ def _prices_per_gpu(alone: Mapping[PodSet, SlotPrices], hosts: Sequence[Host]) -
 def _assign(alone: Mapping[PodSet, SlotPrices], scope: SlotPrices, prices: Prices) -> Priced | None:
     """Gives each role in turn its cheapest slots among the hosts of `scope`."""
     offers = {pods: {host: alone[pods][host] for host in scope if host in alone[pods]} for pods in alone}
-    for order in role_orders({pods: _places(offers[pods]) for pods in offers}):
+    for order in role_orders({pods: _count_slots(offers[pods]) for pods in offers}):
         total, assignment = 0.0, Assignment()
         for pods in order:
             shared = {host: prices(host, pods, there) for host, there in assignment.items() if host in offers[pods]}
@@ -68,7 +68,7 @@ def _assign(alone: Mapping[PodSet, SlotPrices], scope: SlotPrices, prices: Price
 
 def _scopes(offers: SlotPrices, wanted: int, bounds: Spans, level: int) -> Iterator[SlotPrices]:
     """Yields sets of hosts that have `wanted` slots and keep within the bounds from this topology level down."""
-    if _places(offers) < wanted:
+    if _count_slots(offers) < wanted:
         return
     most = bounds[level] if level < len(bounds) else None
     if most is None:
@@ -90,17 +90,17 @@ def _combinations(groups: list[dict[Host, list[float]]], wanted: int, most: int)
 
     by_even_share = sorted(groups, key=lambda group: price(group, ceil(wanted / most)))
     yield by_even_share[:most]
-    yield sorted(groups, key=_places, reverse=True)[:most]
+    yield sorted(groups, key=_count_slots, reverse=True)[:most]
     if len(groups) > most:
         leaders = by_even_share[: most - 1]
-        rest = wanted - sum(map(_places, leaders))
+        rest = wanted - sum(map(_count_slots, leaders))
         yield [*leaders, min(by_even_share[most - 1 :], key=lambda group: price(group, max(1, rest)))]
 
 
 def _cheapest(offers: SlotPrices, count: int) -> list[tuple[float, int, Host]]:
-    places = [(price, host.order, host) for host, offer in offers.items() for price in offer]
-    return nsmallest(count, places, key=itemgetter(0, 1))
+    slots = [(price, host.order, host) for host, offer in offers.items() for price in offer]
+    return nsmallest(count, slots, key=itemgetter(0, 1))
 
 
-def _places(offers: SlotPrices) -> int:
+def _count_slots(offers: SlotPrices) -> int:
     return sum(map(len, offers.values()))

@@ -15,9 +15,9 @@ from scheduling.engine.types import Job, PodSet
 Prices = Callable[[Host, PodSet, Workers], list[float]]
 
 
-def in_free_room(room: CapacityView) -> Prices:
+def in_free_room(view: CapacityView) -> Prices:
     """Returns prices under which free slots cost nothing, and occupied ones cannot be had."""
-    return lambda host, pods, beside: [0.0] * min(pods.count, host.slots(pods, room, beside))
+    return lambda host, pods, beside: [0.0] * min(pods.count, host.slots(pods, view, beside))
 
 
 def add_cpu_workers(
@@ -65,16 +65,16 @@ def hosts_to_clear(
 
 def stranded_gpus(host: Host, workers: Workers) -> int:
     """Counts the host's free GPUs that would be left without their share of CPU, memory or a pod slot."""
-    free, has, external = host.gpus - host.gpus_of(workers), host.node.capacity, host.node.external
+    free, has, external = host.free_gpus - host.gpus_of(workers), host.node.capacity, host.node.external
     if free <= 0:
         return 0
-    served: float = free if host.pods > len(workers) else 0
+    served: float = free if host.free_pods > len(workers) else 0
     for left, whole in (
-        (host.cpu - sum(pods.cpu for pods in workers), has.cpu - external.cpu),
-        (host.memory - sum(pods.memory for pods in workers), has.memory - external.memory),
+        (host.free_cpu - sum(pods.cpu for pods in workers), has.cpu - external.cpu),
+        (host.free_memory - sum(pods.memory for pods in workers), has.memory - external.memory),
     ):
         if whole > 0:
-            served = min(served, max(0, left) * host.size / whole)
+            served = min(served, max(0, left) * host.total_gpus / whole)
     return free - floor(served)
 
 
@@ -95,15 +95,15 @@ def _add_role(assignment: Assignment, pods: PodSet, hosts: Iterable[Host], price
     """Adds one role's workers to the assignment, cheapest slot first, and returns whether all of them fitted."""
     offers = {host: prices(host, pods, assignment.get(host, ())) for host in hosts}
 
-    def next_place(host: Host, taken: int) -> tuple[tuple[float, ...], str, int, Host]:
+    def next_slot(host: Host, taken: int) -> tuple[tuple[float, ...], str, int, Host]:
         there = assignment.get(host, [])
         strands = stranded_gpus(host, [*there, pods]) - stranded_gpus(host, there)
-        breaks_a_whole_node = host.size > 0 and host.gpus == host.size and not there
+        breaks_a_whole_node = host.total_gpus > 0 and host.free_gpus == host.total_gpus and not there
         distance = sum(domain not in near for domain in host.path)
-        cost = offers[host][taken], host.size > 0, strands, breaks_a_whole_node
-        return (*cost, distance, not there, host.gpus, host.cpu), host.name, taken, host
+        cost = offers[host][taken], host.total_gpus > 0, strands, breaks_a_whole_node
+        return (*cost, distance, not there, host.free_gpus, host.free_cpu), host.name, taken, host
 
-    heap = [next_place(host, 0) for host in offers if offers[host]]
+    heap = [next_slot(host, 0) for host in offers if offers[host]]
     heapify(heap)
     for _ in range(pods.count):
         if not heap:
@@ -111,5 +111,5 @@ def _add_role(assignment: Assignment, pods: PodSet, hosts: Iterable[Host], price
         _, _, taken, host = heappop(heap)
         assignment.setdefault(host, []).append(pods)
         if taken + 1 < len(offers[host]):
-            heappush(heap, next_place(host, taken + 1))
+            heappush(heap, next_slot(host, taken + 1))
     return True

@@ -36,18 +36,18 @@ def place(
     With `at_once`, GPUs of terminating jobs do not count as free. It may return None in place of a placement whose
     spread is above `max_spread`.
     """
-    pool_state, room = snapshot.pool_states[pool], AT_ONCE if at_once else PLANNED
+    pool_state, view = snapshot.pool_states[pool], AT_ONCE if at_once else PLANNED
     if pool_state.free_gpus < job.total_gpus:
         return None
-    if job.wishes:
-        variants = (replace(job, needs=job.needs | job.wishes, wishes=frozenset()), replace(job, wishes=frozenset()))
-        places = filter(None, (place(snapshot, each, pool, now, at_once=at_once, avoid=avoid) for each in variants))
+    if job.prefers:
+        variants = (replace(job, needs=job.needs | job.prefers, prefers=frozenset()), replace(job, prefers=frozenset()))
+        placements = filter(None, (place(snapshot, each, pool, now, at_once=at_once, avoid=avoid) for each in variants))
         # A hold does not carry preferred features, so the nodes must also fit the job as it is.
-        valid = (nodes for nodes in places if pool_state.fits(job, nodes, room))
+        valid = (nodes for nodes in placements if pool_state.fits(job, nodes, view))
         return min(valid, key=lambda nodes: spread(pool_state, job, nodes), default=None)
     until = needed_until(job, now, snapshot.tuning)
-    gpu_workers = partial(_gpu_workers, pool_state, job, room, now, until, avoid, max_spread)
-    gang = _whole_gang(pool_state, job, gpu_workers, room, now, until, avoid)
+    gpu_workers = partial(_gpu_workers, pool_state, job, view, now, until, avoid, max_spread)
+    gang = _whole_gang(pool_state, job, gpu_workers, view, now, until, avoid)
     return nodes_by_rank(gang) if gang else None
 
 
@@ -72,7 +72,7 @@ def _whole_gang(
     pool_state: PoolState,
     job: Job,
     gpu_workers: Callable[[], Assignment | None],
-    room: CapacityView,
+    view: CapacityView,
     now: float,
     until: float,
     avoid: Collection[Host],
@@ -81,7 +81,7 @@ def _whole_gang(
     gang = gpu_workers() if job.total_gpus else {}
     if gang is None or job.gpu_workers == job.workers:
         return gang
-    add_others = partial(add_cpu_workers, pool_state, job, prices=in_free_room(room), now=now, until=until, avoid=avoid)
+    add_others = partial(add_cpu_workers, pool_state, job, prices=in_free_room(view), now=now, until=until, avoid=avoid)
     if (whole := add_others(gang)) or not gang or not (others := add_others({})):
         return whole
     with pool_state.occupied_by(others):
@@ -92,13 +92,13 @@ def _whole_gang(
 def _gpu_workers(
     pool_state: PoolState,
     job: Job,
-    room: CapacityView,
+    view: CapacityView,
     now: float,
     until: float,
     avoid: Collection[Host],
     max_spread: int | None,
 ) -> Assignment | None:
-    search = GpuPlacement(pool_state, job, room, now, until, avoid)
+    search = GpuPlacement(pool_state, job, view, now, until, avoid)
     if not search.may_fit():
         return None
     if (found := search.on_one_host()) or job.gpu_workers == 1:

@@ -20,10 +20,10 @@ class GpuPlacement:
     """One search for a job's GPU workers. It tries single hosts, then racks, then blocks, until it finds the best."""
 
     def __init__(
-        self, pool_state: PoolState, job: Job, room: CapacityView, now: float, until: float, avoid: Collection[Host]
+        self, pool_state: PoolState, job: Job, view: CapacityView, now: float, until: float, avoid: Collection[Host]
     ) -> None:
         """Finds the hosts with room for each role. Those with maintenance between `now` and `until` are left out."""
-        self.pool_state, self.job, self.room = pool_state, job, room
+        self.pool_state, self.job, self.view = pool_state, job, view
         self.index = index = pool_state.free_capacity()
         self.pod_sets = with_gpus(job.pod_sets(pool_state.name))
         self.hosts_for: dict[PodSet, HostSet] = {}  # those with room for one worker
@@ -45,7 +45,7 @@ class GpuPlacement:
                 among = among and self.index.with_room(among & self.hosts_for[pods], pods.shape, pods.count)
         workers = [pods for pods in self.pod_sets for _ in range(pods.count)] if among else []
         for host in self.index.best_first(among, job.migration_cost) if among else ():
-            if host.fits(workers, self.room):
+            if host.fits(workers, self.view):
                 return {host: workers}
         return None
 
@@ -60,11 +60,11 @@ class GpuPlacement:
         return self._among(self.candidates, 0) if confined_to < 0 else None
 
     def _has_enough_gpus(self, among: HostSet) -> bool:
-        places = self.index.places
+        count_slots = self.index.count_slots
         for pods, hosts in self.hosts_for.items():
-            if places(among & hosts, pods.gpus) < pods.count:
+            if count_slots(among & hosts, pods.gpus) < pods.count:
                 return False
-        return len(self.pod_sets) == 1 or places(among, 1) >= self.job.total_gpus
+        return len(self.pod_sets) == 1 or count_slots(among, 1) >= self.job.total_gpus
 
     def _in_one_domain(self, level: int, fewest: list[int]) -> Assignment | None:
         """Returns the assignment in one domain of this level that takes the fewest subdomains and nodes.
@@ -73,8 +73,8 @@ class GpuPlacement:
         """
         index = self.index
         among = index.in_domains_with_gpus(self.candidates, level, self.job.total_gpus)
-        note = among, level, *((hosts, pods.count, pods.gpus) for pods, hosts in self.hosts_for.items())
-        if not among or note in index.too_scattered:
+        cache_key = among, level, *((hosts, pods.count, pods.gpus) for pods, hosts in self.hosts_for.items())
+        if not among or cache_key in index.too_scattered:
             return None
         ideal = fewest, self._fewest_hosts(among)
         options: list[Assignment] = []  # the closest so far
@@ -93,7 +93,7 @@ class GpuPlacement:
                 if (compared := compared + (extent[0] <= fewest)) == DOMAINS_COMPARED:
                     break
         if not has_enough_gpus:
-            index.too_scattered.add(note)
+            index.too_scattered.add(cache_key)
         by_first_host = {_first_host(option): option for option in options}
         return by_first_host[self._best_of(by_first_host)] if options else None
 
@@ -124,7 +124,7 @@ class GpuPlacement:
             return self._pack_closely(among, level)
         (pods,) = self.pod_sets
         hosts = self._shortlist(pods, among) if level == len(self.pool_state.domains) else self.index.hosts(among)
-        slots = {host: fits for host in hosts if (fits := host.slots(pods, self.room))}
+        slots = {host: fits for host in hosts if (fits := host.slots(pods, self.view))}
         if sum(slots.values()) < pods.count:
             return None
         return {host: [pods] * count for host, count in self._fill(slots, pods.count, level).items()}
@@ -136,9 +136,9 @@ class GpuPlacement:
         groups = sorted(by_domain(slots, level), key=lambda group: -sum(group.values()))
         largest: Slots = {}  # all but the last of the fewest domains that will do
         rest = workers
-        while (places := sum(groups[0].values())) < rest:
+        while (available := sum(groups[0].values())) < rest:
             largest |= groups.pop(0)
-            rest -= places
+            rest -= available
         options = [self._fill(largest | group, workers, level + 1) for group in groups if sum(group.values()) >= rest]
         extents = [(spans(option), len(option)) for option in options]
         least = min(extents)
@@ -155,7 +155,7 @@ class GpuPlacement:
         @cache
         def pack(hosts: HostSet) -> Assignment | None:
             by_role = {pods: self._shortlist(pods, hosts & self.hosts_for[pods]) for pods in self.pod_sets}
-            return pack_roles(by_role, self.room, self._best_of)
+            return pack_roles(by_role, self.view, self._best_of)
 
         for level in range(first_level, len(self.pool_state.domains)):
             domains = filter(None, (among & self.index.domains[name] for name in self.pool_state.domains[level]))
@@ -170,11 +170,11 @@ class GpuPlacement:
 
     def _usefulness(self, domain: HostSet) -> tuple[int, int]:
         """Returns about how many of the job's GPUs the domain could take, and how many of its largest workers."""
-        places = [
-            min(pods.count, self.index.places(domain & self.hosts_for[pods], pods.gpus)) for pods in self.pod_sets
+        slot_counts = [
+            min(pods.count, self.index.count_slots(domain & self.hosts_for[pods], pods.gpus)) for pods in self.pod_sets
         ]
-        gpus = sum(count * pods.gpus for count, pods in zip(places, self.pod_sets, strict=True))
-        return min(gpus, self.index.places(domain, 1)), places[0]
+        gpus = sum(count * pods.gpus for count, pods in zip(slot_counts, self.pod_sets, strict=True))
+        return min(gpus, self.index.count_slots(domain, 1)), slot_counts[0]
 
     def _shortlist(self, pods: PodSet, among: HostSet) -> list[Host]:
         """Returns these hosts or, if there are very many, enough of the emptiest and of the best to pack."""
@@ -183,7 +183,7 @@ class GpuPlacement:
             return list(index.hosts(among))
         found: set[Host] = set()
         for hosts in (index.emptiest_first(among), index.best_first(among, self.job.migration_cost)):
-            found.update(islice((host for host in hosts if host.slots(pods, self.room)), workers))
+            found.update(islice((host for host in hosts if host.slots(pods, self.view)), workers))
         return sorted(found, key=attrgetter("order"))
 
     def _best_of(self, hosts: Iterable[Host]) -> Host:

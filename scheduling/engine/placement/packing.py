@@ -15,17 +15,17 @@ Slots = dict[Host, int]  # the workers of one role that each host holds, or gets
 BestOf = Callable[[Iterable[Host]], Host]  # picks the first in the packing order
 
 
-def pack_roles(hosts: Mapping[PodSet, list[Host]], room: CapacityView, best_of: BestOf) -> Assignment | None:
+def pack_roles(hosts: Mapping[PodSet, list[Host]], view: CapacityView, best_of: BestOf) -> Assignment | None:
     """Assigns all the workers of each role to that role's hosts. The roles come largest first."""
-    alone = {pods: {host: fits for host in hosts[pods] if (fits := host.slots(pods, room))} for pods in hosts}
-    places = {pods: sum(slots.values()) for pods, slots in alone.items()}
-    if any(places[pods] < pods.count for pods in places):
+    alone = {pods: {host: fits for host in hosts[pods] if (fits := host.slots(pods, view))} for pods in hosts}
+    slot_counts = {pods: sum(slots.values()) for pods, slots in alone.items()}
+    if any(slot_counts[pods] < pods.count for pods in slot_counts):
         return None
     for rule in (None, _fullest_first, _evenly):
-        for order in role_orders(places):
+        for order in role_orders(slot_counts):
             assignment: Assignment = {}
             for pods in order:
-                used = {host: host.slots(pods, room, assignment[host]) for host in assignment if host in alone[pods]}
+                used = {host: host.slots(pods, view, assignment[host]) for host in assignment if host in alone[pods]}
                 slots = {host: fits for host, fits in (alone[pods] | used).items() if fits}
                 if sum(slots.values()) < pods.count:
                     break
@@ -33,15 +33,17 @@ def pack_roles(hosts: Mapping[PodSet, list[Host]], room: CapacityView, best_of: 
                 for host, count in chosen.items():
                     assignment.setdefault(host, []).extend([pods] * count)
             else:
-                if all(host.fits(workers, room) for host, workers in assignment.items()):  # zones may say otherwise
+                if all(host.fits(workers, view) for host, workers in assignment.items()):  # zones may say otherwise
                     return assignment
     return None
 
 
-def role_orders(places: Mapping[PodSet, int]) -> Iterator[list[PodSet]]:
+def role_orders(slot_counts: Mapping[PodSet, int]) -> Iterator[list[PodSet]]:
     """Yields the orders in which to place the roles: as given, then those with the fewest spare slots first."""
-    yield list(places)
-    if (scarcest_first := sorted(places, key=lambda pods: (places[pods] - pods.count) * pods.gpus)) != list(places):
+    yield list(slot_counts)
+    if (scarcest_first := sorted(slot_counts, key=lambda pods: (slot_counts[pods] - pods.count) * pods.gpus)) != list(
+        slot_counts
+    ):
         yield scarcest_first
 
 

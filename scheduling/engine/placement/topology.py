@@ -33,7 +33,7 @@ def fewest_domains(pool_state: PoolState, job: Job) -> list[int]:
 
 
 def gpu_workers_when_empty(pool_state: PoolState, job: Job, avoid: Collection[Host] = ()) -> Assignment | None:
-    """Assigns the job's GPU workers to the hosts of `fleet.emptied`, as closely as it can."""
+    """Assigns the job's GPU workers to the hosts of `pool_state.empty_copy`, as closely as it can."""
     empty = pool_state.empty_copy
     search = GpuPlacement(empty, job, PLANNED, 0, 0, avoid)
     if not search.may_fit():

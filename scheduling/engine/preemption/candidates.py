@@ -36,7 +36,7 @@ class Candidates:
 
     hosts: list[Host]  # in the order of the topology
     evictable: list[tuple[Run, PreemptionReason]]
-    work: int  # that it took to find them
+    work: int  # the search budget that finding them used
 
 
 class CandidateFinder:
@@ -58,16 +58,16 @@ class CandidateFinder:
         if len(everywhere := self.snapshot.pool_states[self.pool].schedulable) <= self.limit:
             return Candidates(everywhere, policy.evictable(after_own_victims=after_own_victims), 0)
         snapshot, job, ledger = self.snapshot, policy.preemptor, self.snapshot.ledger
-        near = CandidateNodes(
+        node_finder = CandidateNodes(
             snapshot, job, self.pool, self.now, lambda host: host not in avoid, self.limit, 0, breadth
         )
         eviction_reason = policy.first_victim_test(after_own_victims=after_own_victims)
         backfill = snapshot.backfilling.get(job.id, {})
-        own = self._of_lower_tiers(policy.team, job.tier.priority)
+        own = self._lower_tier_runs(policy.team, job.tier.priority)
         # From inside a department that is over its guarantee, nothing outside it can be reclaimed.
         is_confined = not (after_own_victims or policy.may_take_from_other_departments())
-        side = policy.team.path[0] if is_confined else ledger.roots[self.pool]
-        others = self._of_borrowers(side) if policy.may_take_from_others() else []
+        scope = policy.team.path[0] if is_confined else ledger.roots[self.pool]
+        others = self._borrowers_runs(scope) if policy.may_take_from_others() else []
         outside_quota = self._by_price(
             [*backfill.values(), *(snapshot.without_gpus.values() if policy.is_guaranteed else ())]
         )
@@ -80,29 +80,31 @@ class CandidateFinder:
                     if looked_at[run]:
                         yield run
 
-        def may_lose(run: Run) -> float:
+        def reclaimable_gpus(run: Run) -> float:
             is_borrowed = run.job.total_gpus and run.job.tenant != job.tenant and run.job.id not in backfill
             return ledger.account(run.job, self.pool).borrowed if is_borrowed else inf
 
         runs, spare = cheapest_first(), SPARE_VICTIMS + job.total_gpus
-        hosts = near.after(runs, may_lose)
+        hosts = node_finder.after_removing(runs, reclaimable_gpus)
         found = list(islice(chain([run for run, reason in looked_at.items() if reason], runs), spare))
         for_cpu_workers = self._for_cpu_workers(job, avoid, eviction_reason)
         found += [*(run for host in (*hosts, *for_cpu_workers) for run in host.runs.values()), *backfill.values()]
         if after_own_victims or ledger.violation(job, self.pool):
-            found += [run for _, _, run in (*own, *self._of_borrowers(policy.team.path[0]))]
+            found += [run for _, _, run in (*own, *self._borrowers_runs(policy.team.path[0]))]
         else:
             found += [run for _, _, run in own[:spare]]
         live = (run for run in dict.fromkeys(found) if snapshot.runs.get(run.job.id) is run)
         evictable = [(run, reason) for run in live if (reason := eviction_reason(run))]
-        return Candidates(hosts, evictable, near.work + len(looked_at) // 4)
+        return Candidates(hosts, evictable, node_finder.work + len(looked_at) // 4)
 
     def for_a_move(self, job: Job, avoid: Collection[Host]) -> Candidates:
         """Returns the candidates for consolidating a running gang, which may move other jobs but not evict them."""
         if len(everywhere := self.snapshot.pool_states[self.pool].schedulable) <= self.limit:
             return Candidates(everywhere, [], 0)
-        near = CandidateNodes(self.snapshot, job, self.pool, self.now, lambda host: host not in avoid, self.limit)
-        return Candidates(near.after(()), [], near.work)
+        node_finder = CandidateNodes(
+            self.snapshot, job, self.pool, self.now, lambda host: host not in avoid, self.limit
+        )
+        return Candidates(node_finder.after_removing(()), [], node_finder.work)
 
     def _for_cpu_workers(
         self, job: Job, avoid: Collection[Host], eviction_reason: Callable[[Run], PreemptionReason | None]
@@ -115,12 +117,12 @@ class CandidateFinder:
         until = needed_until(job, self.now, self.snapshot.tuning)
         return hosts_to_clear(self.snapshot.pool_states[self.pool], job, self.now, until, has_a_victim)
 
-    def _of_lower_tiers(self, team: Account, priority: int) -> Priced:
+    def _lower_tier_runs(self, team: Account, priority: int) -> Priced:
         if (key := (team.tenant, priority)) not in self._lower:
             self._lower[key] = self._by_price(run for run in team.runs.values() if run.job.tier.priority < priority)
         return self._lower[key]
 
-    def _of_borrowers(self, top: Account) -> Priced:
+    def _borrowers_runs(self, top: Account) -> Priced:
         if top not in self._borrowed:
             teams = (team for team in top.subtree() if team.borrowed)
             self._borrowed[top] = self._by_price(run for team in teams for run in team.runs.values())
@@ -159,17 +161,19 @@ class CandidateNodes:
     def work(self) -> int:
         return sum(role.work for role in self._roles)
 
-    def after(self, runs: Iterable[Run], may_lose: Callable[[Run], float] = lambda run: inf) -> list[Host]:
+    def after_removing(
+        self, runs: Iterable[Run], reclaimable_gpus: Callable[[Run], float] = lambda run: inf
+    ) -> list[Host]:
         """Returns the candidate hosts, removing these runs in order until there are enough.
 
-        `may_lose` returns how many GPUs a run's team can be made to give up in all.
+        `reclaimable_gpus` returns how many GPUs a run's team can be made to give up in all.
         """
         for run in runs:
             is_complete = True
             for role in self._roles:
                 if not role.is_complete():
                     is_complete = False
-                    role.leave(run, may_lose(run))
+                    role.remove_run(run, reclaimable_gpus(run))
             if is_complete:
                 break
         return sorted({host for role in self._roles for host in role.hosts()}, key=attrgetter("order"))
@@ -195,9 +199,9 @@ class _RoleCandidates:
         self.work = 0
         self._admitted: dict[Host, bool] = {}
         self._gone: dict[Host, list[PodSet]] = {}  # the workers that have left
-        self._places: dict[Host, int] = {}  # in the order in which they opened
-        self._places_in: Counter[str] = Counter()
-        self._gpus_in: Counter[Hashable] = Counter()  # that were freed, by domain or else by host
+        self._slots: dict[Host, int] = {}  # by host, in the order in which each first had a slot
+        self._slots_in: Counter[str] = Counter()
+        self._gpus_in: Counter[Hashable] = Counter()  # freed GPUs, by domain or else by host
         self._ready: list[str] = []  # the domains that have room
         self._ready_hosts = 0
         self._taken: Counter[tuple[Hashable, str]] = Counter()  # GPUs, by domain and team
@@ -207,19 +211,20 @@ class _RoleCandidates:
             if self.is_complete():
                 break
             if self._is_open(host):
-                self._count_places(host)
+                self._count_slots(host)
 
     def is_complete(self) -> bool:
+        """Returns whether there are enough candidates. After much work, any set that fits the gang is enough."""
         has_worked_enough = self.work > WORK_PER_CANDIDATE * self.size
         if self.level < 0:
-            return len(self._places) >= (
+            return len(self._slots) >= (
                 self.job.gpu_workers if has_worked_enough else max(self.size, self.job.gpu_workers)
             )
         if has_worked_enough:
             return bool(self._ready)
         return len(self._ready) >= MIN_CANDIDATE_DOMAINS and self._ready_hosts >= self.size
 
-    def leave(self, run: Run, allowed: float) -> None:
+    def remove_run(self, run: Run, allowed: float) -> None:
         """Counts a run as gone, except in domains where its team has already given up `allowed` GPUs."""
         self.work += 1
         job, charged = run.job, set()
@@ -233,14 +238,14 @@ class _RoleCandidates:
                     continue
                 charged.add(domain)
                 self._taken[domain, job.tenant] += job.total_gpus
-            self._gpus_in[domain] += host.size if pods.exclusive else pods.gpus
+            self._gpus_in[domain] += host.total_gpus if pods.exclusive else pods.gpus
             self._gone.setdefault(host, []).append(pods)
-            self._count_places(host)
+            self._count_slots(host)
 
     def hosts(self) -> list[Host]:
         hosts = self._best_domains() if self.level >= 0 else []
-        if self.level < 0 or not self.job.required:  # for a place that is spread out
-            hosts += list(self._places)[: self.size // (2 if hosts else 1)]
+        if self.level < 0 or not self.job.required:  # for a placement that is spread out
+            hosts += list(self._slots)[: self.size // (2 if hosts else 1)]
         if self.level < 0 and len(hosts) < self.size:  # hosts that moving jobs might clear
             hosts += filter(self._is_open, self._nearest_to_free())
         return hosts
@@ -250,20 +255,21 @@ class _RoleCandidates:
             self._admitted[host] = host.is_usable(self.pods, self.now, self.until) and self.admits(host)
         return self._admitted[host]
 
-    def _count_places(self, host: Host) -> None:
+    def _count_slots(self, host: Host) -> None:
         self.work += 1
-        more = host.slots(self.pods, PLANNED, (), self._gone.get(host, ())) - self._places.get(host, 0)
+        more = host.slots(self.pods, PLANNED, (), self._gone.get(host, ())) - self._slots.get(host, 0)
         if more <= 0:
             return
-        self._places[host] = self._places.get(host, 0) + more
+        self._slots[host] = self._slots.get(host, 0) + more
         if self.level >= 0:
             domain = host.path[self.level]
-            self._places_in[domain] += more
-            if self._places_in[domain] - more < self.wanted <= self._places_in[domain]:
+            self._slots_in[domain] += more
+            if self._slots_in[domain] - more < self.wanted <= self._slots_in[domain]:
                 self._ready.append(domain)
                 self._ready_hosts += len(self.pool_state.domains[self.level][domain])
 
     def _best_domains(self) -> list[Host]:
+        """Returns the hosts of the domains that have room, followed if need be by those of the emptiest others."""
         domains, order = self.pool_state.domains[self.level], self._ready
         if len(order) < MIN_CANDIDATE_DOMAINS or self._ready_hosts < self.size:
             self.work += len(domains) // 4
@@ -284,16 +290,18 @@ class _RoleCandidates:
         return chosen
 
     def _likeliest_in(self, domain: str) -> list[Host]:
+        """Returns the hosts of a very large domain that are most likely to have room."""
         index = self.pool_state.free_capacity()
-        opening = (host for host in (*self._places, *self._gone) if host.path[self.level] == domain)
+        opening = (host for host in (*self._slots, *self._gone) if host.path[self.level] == domain)
         emptiest = index.emptiest_first(self._free & index.domains[domain])
         others = filter(self._is_open, self.pool_state.domains[self.level][domain])
         hosts = chain.from_iterable(islice(each, 2 * self.size) for each in (opening, emptiest, others))
         return list(dict.fromkeys(hosts))[: 2 * self.size]
 
     def _nearest_to_free(self) -> list[Host]:
+        """Returns the hosts that have the fewest busy GPUs once the removed runs have left."""
         hosts = {*self._gone, *islice(self.pool_state.free_capacity().emptiest_first(self._free), self.size)}
         return sorted(hosts, key=lambda host: (self._busy_gpus(host), host.order))[: self.size]
 
     def _busy_gpus(self, host: Host) -> int:
-        return host.size - host.gpus - host.gpus_of(self._gone.get(host, ()))
+        return host.total_gpus - host.free_gpus - host.gpus_of(self._gone.get(host, ()))

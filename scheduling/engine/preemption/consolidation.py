@@ -16,7 +16,7 @@ from scheduling.engine.types import Run
 
 def consolidate(snapshot: Snapshot, run: Run, now: float, avoid: Collection[Host]) -> Claim | None:
     """Returns a claim that moves the gang, and the jobs in its way, if its speed-up is worth the stops."""
-    job, pool_state, tuning = run.restart, snapshot.pool_states[run.pool], snapshot.tuning
+    job, pool_state, tuning = run.job_on_restart, snapshot.pool_states[run.pool], snapshot.tuning
     age = now - run.started_at
     if not is_movable(job, pool_state.pool) or age < max(job.tier.min_run, 1):
         return None
@@ -34,7 +34,7 @@ def consolidate(snapshot: Snapshot, run: Run, now: float, avoid: Collection[Host
         snapshot.charge(job, run.pool)
         policy = PreemptionPolicy(snapshot, job, run.pool, now)
         candidates = CandidateFinder(snapshot, run.pool, now).for_a_move(job, avoid)
-        found = PreemptionSearch(policy, candidates, gain, avoid, relocating=True).cheapest()
+        found = PreemptionSearch(policy, candidates, gain, avoid, consolidating=True).cheapest()
     if found is None:
         return None
     return replace(found.claim, stops=(Stop(job.id, PreemptionReason.MOVE, found.claim.nodes), *found.claim.stops))

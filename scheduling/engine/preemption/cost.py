@@ -52,7 +52,7 @@ def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
 
 
 def allowance(job: Job, now: float, tuning: Tuning) -> float:
-    """Returns the most that a borrower's start may cost others, which is what it has lost by waiting."""
+    """Returns the highest cost that a borrower's start may impose on others: what it has lost by waiting."""
     return (job.total_gpus + tuning.owner_gpus) * max(tuning.allowance, now - job.queued_at)
 
 

@@ -15,7 +15,9 @@ from scheduling.engine.preemption.victims import Victim, select_victims
 from scheduling.engine.state.hosts import PLANNED, Host, Workers
 from scheduling.engine.types import Job, PodSet, Run
 
-Place = tuple[float, list[Victim]]  # one more slot: its price, and all the victims that must have left the host for it
+PricedSlot = tuple[
+    float, list[Victim]
+]  # one more slot: its price, and all the victims that must have left the host for it
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +25,7 @@ class Shortfall:
     """The GPUs that the preemptor needs beyond all that are free in the pool, and their likely price."""
 
     gpus: int
-    price_per_gpu: float  # for each, if they came from the cheapest evictions
+    price_per_gpu: float  # if they came from the cheapest evictions
 
 
 class NodeCosts:
@@ -36,31 +38,35 @@ class NodeCosts:
         evictable: Sequence[Victim],
         avoid: Collection[Host],
         short: Shortfall,
-        most: float,
+        max_move_cost: float,
     ) -> None:
-        """Sets up pricing for one search. `most` is the highest cost that moving one job may have."""
+        """Sets up pricing for one search. `max_move_cost` is the highest cost that moving one job may have."""
         self.policy, self.snapshot, self.job, self.now = policy, policy.snapshot, policy.preemptor, policy.now
         self.pool_state, self.until = (
             self.snapshot.pool_states[policy.pool],
             needed_until(self.job, self.now, self.snapshot.tuning),
         )
-        self.avoid, self.short, self.most = avoid, short, most
+        self.avoid, self.short, self.max_move_cost = avoid, short, max_move_cost
         self._evictions = {victim.run.job.id: victim for victim in evictable}
         self._victims: dict[int, Victim | None] = {}  # by job; None: it must stay
         self._has_free_place: dict[Hashable, bool] = {}
-        self._places: dict[Host, dict[tuple[PodSet, ...], list[Place]]] = {}  # by the role and the workers beside it
+        self._slots: dict[
+            Host, dict[tuple[PodSet, ...], list[PricedSlot]]
+        ] = {}  # by the role and the workers beside it
 
-        openings = self._freeable_gpus(evictable)
-        self._largest_mover = max(openings.values(), default=0) if self.pool_state.pool.moves else 0
+        freeable = self._freeable_gpus(evictable)
+        self._max_movable_gpus = max(freeable.values(), default=0) if self.pool_state.pool.moves else 0
         if self.job.workers == 1 and short.gpus:  # moving a job as large as the preemptor gains nothing
-            self._largest_mover = min(self._largest_mover, self.job.total_gpus - 1)
+            self._max_movable_gpus = min(self._max_movable_gpus, self.job.total_gpus - 1)
         # A slot comes from an eviction, or from moving smaller jobs into the scattered free GPUs.
         self.hosts = [
-            host for host in hosts if host not in avoid and (self._largest_mover or host.gpus > 0 or host in openings)
+            host
+            for host in hosts
+            if host not in avoid and (self._max_movable_gpus or host.free_gpus > 0 or host in freeable)
         ]
 
     def prices(self, host: Host, pods: PodSet, beside: Workers) -> list[float]:
-        return [price for price, _ in self._places_on(host, pods, beside)]
+        return [price for price, _ in self._slots_on(host, pods, beside)]
 
     def prices_within_policy(self, bounds: Spans) -> Prices:
         """Returns prices that leave out the slots which the policy would not allow together.
@@ -73,7 +79,7 @@ class NodeCosts:
 
         def prices(host: Host, pods: PodSet, beside: Workers) -> list[float]:
             found = []
-            for price, victims in self._places_on(host, pods, beside):
+            for price, victims in self._slots_on(host, pods, beside):
                 if any(victim.reason and victim not in allowed[host] for victim in victims):
                     break
                 found.append(price)
@@ -86,54 +92,54 @@ class NodeCosts:
         found: dict[Victim, None] = {}
         for host, workers in assignment.items():
             first = workers.index(workers[-1])  # of the role that came last
-            found |= dict.fromkeys(self._places_on(host, workers[-1], workers[:first])[len(workers) - first - 1][1])
+            found |= dict.fromkeys(self._slots_on(host, workers[-1], workers[:first])[len(workers) - first - 1][1])
         return list(found)
 
     def exclude(self, victim: Victim) -> None:
         """Rules a victim out, so that its hosts are priced again with it staying."""
         self._victims[victim.run.job.id] = None
         for host in filter(None, map(self.pool_state.host, victim.run.nodes)):
-            self._places.pop(host, None)
+            self._slots.pop(host, None)
 
     def _freeable_gpus(self, evictable: Sequence[Victim]) -> Counter[Host]:
         """Returns the GPUs that the emptiest host and each victim's host would have free if all were evicted."""
-        index, openings = self.pool_state.free_capacity(), Counter[Host]()
+        index, freeable = self.pool_state.free_capacity(), Counter[Host]()
         if emptiest := next((host for host in index.with_free_gpus() if host not in self.avoid), None):
-            openings[emptiest] = emptiest.gpus
+            freeable[emptiest] = emptiest.free_gpus
         for victim in evictable:
             for name, pods in victim.run.job.workers_on(victim.run.pool, victim.run.nodes):
                 if (host := self.pool_state.hosts.get(name)) and host not in self.avoid:
-                    openings[host] = openings.get(host, max(0, host.gpus)) + (
-                        host.size if pods.exclusive else pods.gpus
+                    freeable[host] = freeable.get(host, max(0, host.free_gpus)) + (
+                        host.total_gpus if pods.exclusive else pods.gpus
                     )
-        return openings
+        return freeable
 
-    def _places_on(self, host: Host, pods: PodSet, beside: Workers) -> list[Place]:
-        known = self._places.setdefault(host, {})
+    def _slots_on(self, host: Host, pods: PodSet, beside: Workers) -> list[PricedSlot]:
+        known = self._slots.setdefault(host, {})
         if (key := (pods, *beside)) not in known:
             known[key] = self._price(host, pods, beside) if host.is_usable(pods, self.now, self.until) else []
         return known[key]
 
-    def _price(self, host: Host, pods: PodSet, beside: Workers) -> list[Place]:
+    def _price(self, host: Host, pods: PodSet, beside: Workers) -> list[PricedSlot]:
         each = host.gpus_of((pods,))
-        most = min(pods.count, (host.size - host.gpus_of(beside)) // each) if each else pods.count
+        most = min(pods.count, (host.total_gpus - host.gpus_of(beside)) // each) if each else pods.count
         candidates: dict[Victim, Workers] = {}
         for run in host.runs.values():
             if victim := self._victim(run):
                 candidates[victim] = host.workers_of(run)
-            elif host.size - run.job.pod_sets(run.pool)[-1].gpus < each:
+            elif host.total_gpus - run.job.pod_sets(run.pool)[-1].gpus < each:
                 return []
-        places: list[Place] = []
+        priced_slots: list[PricedSlot] = []
         paid = self._total(select_victims(host, beside, candidates) or []) if beside else 0.0
         if not beside or host.fits(beside):
-            places += [(0, [])] * min(host.slots(pods, PLANNED, beside), most)
-        while candidates and len(places) < most:
-            if (victims := select_victims(host, [*beside, *[pods] * (len(places) + 1)], candidates)) is None:
+            priced_slots += [(0, [])] * min(host.slots(pods, PLANNED, beside), most)
+        while candidates and len(priced_slots) < most:
+            if (victims := select_victims(host, [*beside, *[pods] * (len(priced_slots) + 1)], candidates)) is None:
                 break
             total = self._total(victims)
-            places.append((max(total - paid, places[-1][0] if places else 0), victims))
+            priced_slots.append((max(total - paid, priced_slots[-1][0] if priced_slots else 0), victims))
             paid = total
-        return places
+        return priced_slots
 
     def _total(self, victims: list[Victim]) -> float:
         """Returns the victims' price on one host. A gang's price is divided between the nodes that could be used."""
@@ -151,7 +157,7 @@ class NodeCosts:
                 evicted_share = self.short.gpus / self.job.total_gpus
                 if victim.eviction_price is not None:
                     victim.price = victim.cost + evicted_share * (victim.eviction_price - victim.cost)
-                elif victim.cost <= self.most:
+                elif victim.cost <= self.max_move_cost:
                     victim.price = victim.cost + evicted_share * self.short.price_per_gpu * job.total_gpus
                 else:
                     victim = None
@@ -159,8 +165,9 @@ class NodeCosts:
         return self._victims[job.id]
 
     def _could_move(self, run: Run) -> bool:
-        job, pool = run.restart, self.pool_state.name
-        if job.worker_gpus > self._largest_mover or run.pool != pool or not is_movable(job, self.pool_state.pool):
+        """Returns whether the policy lets the run be moved, and other nodes are likely to have room for it."""
+        job, pool = run.job_on_restart, self.pool_state.name
+        if job.worker_gpus > self._max_movable_gpus or run.pool != pool or not is_movable(job, self.pool_state.pool):
             return False
         is_too_young = self.now - run.started_at < max(job.tier.min_run, 1)
         if is_too_young or not self.job.may_move(job) or not self.snapshot.could_restart(run):
@@ -178,12 +185,12 @@ class NodeCosts:
         gone: set[Victim] = set()
         with self.snapshot.trial():
             for pods in with_gpus(self.job.pod_sets(self.pool_state.name)):
-                by_host = {host: self._places_on(host, pods, ()) for host in hosts}
-                places = [
+                by_host = {host: self._slots_on(host, pods, ()) for host in hosts}
+                priced_slots = [
                     (price, host.order, rank, host) for host in hosts for rank, (price, _) in enumerate(by_host[host])
                 ]
                 taken: Counter[Host] = Counter()
-                for _, _, rank, host in sorted(places, key=lambda place: place[:3]):
+                for _, _, rank, host in sorted(priced_slots, key=lambda place: place[:3]):
                     victims = [victim for victim in by_host[host][rank][1] if victim.reason and victim not in gone]
                     if taken[host] == rank and self._refund_all(victims):
                         gone.update(victims)

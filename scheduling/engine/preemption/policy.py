@@ -30,9 +30,14 @@ class PreemptionPolicy:
         self.wanted = snapshot.pool_states[pool].charge(preemptor)
         self.fair_share = snapshot.pool_states[pool].pool.fair_share_preemption
         self.is_guaranteed = snapshot.ledger.within_guarantee(preemptor, pool)
-        self.lower_tiers = sum(gpus for rank, gpus in self.team.by_priority.items() if rank < preemptor.tier.priority)
-        # A team that borrows already could only come inside by stopping more of its own than the claimant needs.
-        would_fit = not self.team.borrowed and self.team.used - self.lower_tiers + self.wanted <= self.team.guaranteed
+        self.lower_tier_gpus = sum(
+            gpus for rank, gpus in self.team.by_priority.items() if rank < preemptor.tier.priority
+        )
+        # A team that borrows already would have to evict more of its own GPUs than the preemptor needs to get inside
+        # its guarantee, so that is not tried.
+        would_fit = (
+            not self.team.borrowed and self.team.used - self.lower_tier_gpus + self.wanted <= self.team.guaranteed
+        )
         is_urgent = self.is_guaranteed or is_starving(preemptor, snapshot.pool_states[pool], now, snapshot.tuning)
         self._fits_without_lower_tiers = would_fit and is_urgent
 
@@ -59,7 +64,7 @@ class PreemptionPolicy:
 
     def first_victim_test(self, *, after_own_victims: bool = False) -> Callable[[Run], PreemptionReason | None]:
         """Returns a function that tests one run as `evictable` does. It is valid until the ledger changes."""
-        exposures: dict[str, tuple[PreemptionReason | None, float]] = {}
+        team_rules: dict[str, tuple[PreemptionReason | None, float]] = {}
         takes_from_others = self.may_take_from_others()
 
         def reason(run: Run) -> PreemptionReason | None:
@@ -68,11 +73,11 @@ class PreemptionPolicy:
             if run.backfill_for == self.preemptor.id or not run.job.total_gpus:
                 return self.eviction_reason(run)
             account = self.accounts[team := run.job.tenant]
-            if team not in exposures:
-                exposures[team] = (
+            if team not in team_rules:
+                team_rules[team] = (
                     self._team_eviction_rule(account, after_own_victims) if takes_from_others else (None, inf)
                 )
-            rule, most_unsaved = exposures[team]
+            rule, most_unsaved = team_rules[team]
             if not (rule or account is self.team) or (
                 most_unsaved < inf and unsaved_work(run, self.now) > most_unsaved
             ):
@@ -84,7 +89,7 @@ class PreemptionPolicy:
     def could_free(self, gpus: int) -> bool:
         """Returns False if the possible victims certainly have fewer GPUs than this. It is quicker than a search."""
         return (
-            self.lower_tiers >= gpus * self.snapshot.pool_states[self.pool].pool.cost
+            self.lower_tier_gpus >= gpus * self.snapshot.pool_states[self.pool].pool.cost
             or self.may_take_from_others()
             or bool(self.snapshot.backfilling.get(self.preemptor.id))
         )
@@ -140,7 +145,8 @@ class PreemptionPolicy:
         if run.backfill_for == self.preemptor.id:
             return PreemptionReason.BACKFILL
         if not run.job.total_gpus:
-            # No guarantee covers it, so on a node with GPUs it borrows, even from a teammate of its tier or higher.
+            # A job without GPUs has no guarantee, so on a GPU node any guaranteed job may reclaim from it, except a
+            # teammate of a lower tier.
             is_borrower = run.job.id in self.snapshot.without_gpus
             if self.is_guaranteed and is_borrower and (account is not self.team or tier.priority <= own_priority):
                 return PreemptionReason.RECLAIM
@@ -164,7 +170,7 @@ class PreemptionPolicy:
         )
 
     def _rule_for_team(self, account: Account) -> PreemptionReason | None:
-        """Returns the rule under which another team could lose GPUs to the claimant."""
+        """Returns the rule under which another team could lose GPUs to the preemptor."""
         if account is self.team or account.used <= account.guaranteed:
             return None
         ours, theirs = self._branches(account)

@@ -55,37 +55,43 @@ class PreemptionSearch:
         allowance: float,
         avoid: Collection[Host],
         *,
-        relocating: bool = False,
+        consolidating: bool = False,
     ) -> None:
-        """Prices the candidate victims. `relocating` means that the preemptor is running, and may only move others."""
+        """Prices the candidate victims.
+
+        `consolidating` means that the preemptor is a running gang, which may move other jobs but not evict them.
+        """
         self.policy, self.hosts, self.allowance, self.avoid = policy, candidates.hosts, allowance, avoid
         self.snapshot, self.job, self.pool, self.now = policy.snapshot, policy.preemptor, policy.pool, policy.now
         self.pool_state, self.tuning = self.snapshot.pool_states[self.pool], self.snapshot.tuning
         self.pod_sets = with_gpus(self.job.pod_sets(self.pool))
-        self.relocating, self.is_guaranteed = relocating, policy.is_guaranteed and not relocating
+        self.consolidating, self.is_guaranteed = consolidating, policy.is_guaranteed and not consolidating
         self.work = SEARCH_WORK + candidates.work + len(candidates.evictable)
         self.evictable = self._priced(candidates.evictable)
-        self.free = self.pool_state.free_gpus - sum(max(0, host.gpus) for host in avoid)
+        self.free = self.pool_state.free_gpus - sum(max(0, host.free_gpus) for host in avoid)
 
     def cheapest(self, below: float = inf) -> Preemption | None:
         """Returns the best way to make room that is priced under `below`."""
         job, best, evictable = self.job, None, self.evictable
         short = max(0, job.total_gpus - self.free)
-        # In a full pool someone must go, so if the cheapest victim's place will do, nothing can beat it.
+        # Without enough free GPUs at least one job must stop, so stopping only the cheapest is optimal if it works.
         if job.workers == 1 and short and evictable and (found := self._in_place_of(evictable[0])):
             return found if found.price < below else None
         if (price_per_gpu := self._price_per_gpu(short)) is None:
             return None
         costs = self._node_costs(Shortfall(short, price_per_gpu))
-        for looseness, bounds in enumerate(bounds_by_spread(self.pool_state, job)[: 1 if self.relocating else None]):
-            of_spread = spread_cost(job, self.pool_state.pool, looseness, self.tuning)
-            if of_spread >= below or (of_spread > self.allowance and not self.is_guaranteed):
+        for max_spread, bounds in enumerate(
+            bounds_by_spread(self.pool_state, job)[: 1 if self.consolidating else None]
+        ):
+            spread_price = spread_cost(job, self.pool_state.pool, max_spread, self.tuning)
+            if spread_price >= below or (spread_price > self.allowance and not self.is_guaranteed):
                 break
-            # A victim that ruled out a closer assignment may do for a looser one, and a guarantee must not miss that.
+            # Victims that were infeasible for a closer assignment may work for this one, so a guaranteed job tries them
+            # again.
             if self.is_guaranteed and len(self.evictable) < len(evictable):
                 self.evictable = evictable
                 costs = self._node_costs(costs.short)
-            if found := self._search(costs, bounds, of_spread, below):
+            if found := self._search(costs, bounds, spread_price, below):
                 best, below = found, found.price
         # Prices are by the slot, and so overstate the cost of one victim that frees several.
         if job.workers > 1:
@@ -97,7 +103,7 @@ class PreemptionSearch:
                 is_cheap = (victim.eviction_price or 0) < below
                 if is_cheap and (found := self._in_place_of(victim)) and found.price < below:
                     best, below = found, found.price
-        # Pricing gives one role after another its cheapest places, which can leave none for the last.
+        # Pricing gives one role after another its cheapest slots, which can leave none for the last.
         if below == inf and len(job.pod_sets(self.pool)) > 1:
             return self._in_place_of_the_cheapest(evictable)
         return best
@@ -156,22 +162,25 @@ class PreemptionSearch:
         return None
 
     def _priced(self, found: list[tuple[Run, PreemptionReason]]) -> list[Victim]:
-        """Returns the victims that the claimant could afford, cheapest first."""
+        """Returns the victims that the preemptor could afford, cheapest first."""
         lowest = min((run.job.tier.priority for run, _ in found), default=0)
         victims = [priced_victim(run, reason, self.now, lowest, self.tuning) for run, reason in found]
         affordable = [
-            v for v in victims if v.reason in UNCONDITIONAL_REASONS or self._charge(v, v.reason) <= self.allowance
+            v
+            for v in victims
+            if v.reason in UNCONDITIONAL_REASONS or self._allowance_used(v, v.reason) <= self.allowance
         ]
         if affordable and self.job.workers == 1:
             price_for_lone_worker(affordable, self.snapshot, self.job, self.pool, self.now)
         return sorted(affordable, key=cheapest_first)
 
-    def _charge(self, victim: Victim, reason: PreemptionReason | None) -> float:
+    def _allowance_used(self, victim: Victim, reason: PreemptionReason | None) -> float:
         """Returns what this stop takes from the allowance."""
-        is_right = reason in UNCONDITIONAL_REASONS or (reason is PreemptionReason.TIER and self.is_guaranteed)
-        if is_right or (reason is PreemptionReason.MOVE and victim.reason in UNCONDITIONAL_REASONS):
+        is_entitled = reason in UNCONDITIONAL_REASONS or (reason is PreemptionReason.TIER and self.is_guaranteed)
+        if is_entitled or (reason is PreemptionReason.MOVE and victim.reason in UNCONDITIONAL_REASONS):
             return 0
-        # A victim that never saves has more to lose with each minute waited, and would keep the claimant out for ever.
+        # A starving preemptor pays the victim's cost as of when its wait began. A victim that never saves has more to
+        # lose with each minute, and would otherwise keep it out for ever.
         if reason is not PreemptionReason.MOVE and self.now - self.job.queued_at >= self.tuning.starvation_threshold:
             return stop_cost(victim.run, self.job.queued_at, self.tuning)
         return victim.cost
@@ -183,21 +192,22 @@ class PreemptionSearch:
         sized = [(victim, gpus) for victim in self.evictable if (gpus := self.pool_state.devices(victim.run.job))]
         spent = 0.0
         for charge, price, gpus in sorted(
-            (self._charge(v, v.reason) / gpus, v.price / gpus, gpus) for v, gpus in sized
+            (self._allowance_used(v, v.reason) / gpus, v.price / gpus, gpus) for v, gpus in sized
         ):
             spent += charge * min(gpus, short)
             if (short := short - gpus) <= 0:
                 return price if spent <= self.allowance else None
         return None
 
-    def _search(self, costs: NodeCosts, bounds: Spans, of_spread: float, below: float) -> Preemption | None:
+    def _search(self, costs: NodeCosts, bounds: Spans, spread_price: float, below: float) -> Preemption | None:
         """Searches within one bound on the spread. Each round leaves out the victims that proved infeasible."""
         for _ in range(PRICING_ROUNDS):
-            best, refused = self._try_assignments(costs, costs.prices, bounds, of_spread, below)
+            best, refused = self._try_assignments(costs, costs.prices, bounds, spread_price, below)
             if any(victim.reason for victim in refused):
                 allowed = costs.prices_within_policy(bounds)
                 best = (
-                    self._try_assignments(costs, allowed, bounds, of_spread, best.price if best else below)[0] or best
+                    self._try_assignments(costs, allowed, bounds, spread_price, best.price if best else below)[0]
+                    or best
                 )
             if best or not refused or self._is_out_of_budget(None):
                 return best
@@ -207,12 +217,12 @@ class PreemptionSearch:
         return None
 
     def _try_assignments(
-        self, costs: NodeCosts, prices: Prices, bounds: Spans, of_spread: float, below: float
+        self, costs: NodeCosts, prices: Prices, bounds: Spans, spread_price: float, below: float
     ) -> tuple[Preemption | None, list[Victim]]:
         """Simulates the cheapest few assignments. Returns the best that works, and the victims that broke others."""
         best, refused = None, []
         for estimate, gang in cheapest_assignments(self.pod_sets, costs.hosts, prices, bounds)[:SIMULATIONS]:
-            if estimate + of_spread >= below:
+            if estimate + spread_price >= below:
                 break
             try:
                 found = self._simulate_assignment(costs, gang)
@@ -238,15 +248,17 @@ class PreemptionSearch:
 
     def _simulate(self, nodes: tuple[str, ...], victims: list[Victim]) -> Preemption | None:
         """Returns the preemption that gives the job these nodes, or None if it costs more than the allowance."""
-        simulation = Simulation(self.policy, self.evictable, self.avoid, self.relocating)
+        simulation = Simulation(self.policy, self.evictable, self.avoid, self.consolidating)
         try:
             with self.snapshot.trial():
                 evictions = simulation.run(nodes, victims)
         finally:
             self.work += SIMULATED_VICTIM_WORK * (len(simulation.gone) + len(nodes)) + simulation.tried
-        of_spread = spread_cost(self.job, self.pool_state.pool, spread(self.pool_state, self.job, nodes), self.tuning)
-        spent = sum(self._charge(eviction.victim, eviction.stop.reason) for eviction in evictions)
-        if spent + (0 if self.is_guaranteed else of_spread) > self.allowance:
+        spread_price = spread_cost(
+            self.job, self.pool_state.pool, spread(self.pool_state, self.job, nodes), self.tuning
+        )
+        spent = sum(self._allowance_used(eviction.victim, eviction.stop.reason) for eviction in evictions)
+        if spent + (0 if self.is_guaranteed else spread_price) > self.allowance:
             return None
         claim = Claim(self.job.id, self.pool, nodes, tuple(eviction.stop for eviction in evictions))
-        return Preemption(claim, of_spread + sum(eviction.price for eviction in evictions))
+        return Preemption(claim, spread_price + sum(eviction.price for eviction in evictions))

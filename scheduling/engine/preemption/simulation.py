@@ -44,19 +44,19 @@ class Simulation:
     """
 
     def __init__(
-        self, policy: PreemptionPolicy, evictable: Sequence[Victim], avoid: Collection[Host], charged: bool
+        self, policy: PreemptionPolicy, evictable: Sequence[Victim], avoid: Collection[Host], consolidating: bool
     ) -> None:
         self.policy, self.snapshot, self.pool, self.now = policy, policy.snapshot, policy.pool, policy.now
         self.pool_state = self.snapshot.pool_states[self.pool]
         self.evictable = evictable  # cheapest first
         self.avoid = avoid
-        self.charged = charged  # a gang that only moves needs no more quota
+        self.consolidating = consolidating  # the preemptor is running, and so needs no more quota
         self.gone: set[Victim] = set()
         self.evictions: list[Eviction] = []
-        self.tried = 0  # victims, beyond those in the way
+        self.tried = 0  # victims examined besides those in the way, for the search budget
 
     def run(self, nodes: tuple[str, ...], victims: Sequence[Victim]) -> list[Eviction]:
-        """Returns the stops that give the claimant these nodes, each of them needed. Raises `Infeasible` if none do."""
+        """Returns the stops that give the preemptor these nodes, all needed. Raises `Infeasible` if none do."""
         for victim in victims:
             self._remove(victim)
         self.snapshot.occupy(self.policy.preemptor, self.pool, nodes)
@@ -67,7 +67,7 @@ class Simulation:
         for victim in sorted((victim for victim in victims if victim.movable), key=BY_SIZE, reverse=True):
             if not (self._move(victim) or self._evict(victim) or (self._displace(victim) and self._move(victim))):
                 raise Infeasible(victim)
-        if not self.charged:
+        if not self.consolidating:
             self._free_quota()
         self._reprieve_victims()
         for eviction in self.evictions:
@@ -87,7 +87,7 @@ class Simulation:
         return True
 
     def _move(self, victim: Victim) -> bool:
-        job = victim.run.restart
+        job = victim.run.job_on_restart
         max_spread = spread(self.pool_state, job, victim.run.nodes)
         nodes = place(self.snapshot, job, self.pool, self.now, avoid=self.avoid, max_spread=max_spread)
         if nodes is None or spread(self.pool_state, job, nodes) > max_spread:
@@ -101,7 +101,7 @@ class Simulation:
 
         That lets a team reclaim its guarantee on the nodes that it needs, even if the borrowers run on others.
         """
-        job = mover.run.restart
+        job = mover.run.job_on_restart
         if job.workers > 1:
             return False
         (pods,), until = job.pod_sets(self.pool), needed_until(job, self.now, self.snapshot.tuning)
@@ -153,7 +153,7 @@ class Simulation:
             if helps:
                 if moved:
                     self.evictions.remove(moved)
-                    self.snapshot.occupy(victim.run.restart, self.pool, moved.stop.destination, -1)
+                    self.snapshot.occupy(victim.run.job_on_restart, self.pool, moved.stop.destination, -1)
                 else:
                     self._remove(victim)
                 self._evict(victim)
@@ -166,7 +166,9 @@ class Simulation:
         while spared:  # sparing a mover frees its destination, which may spare another
             spared = False
             for eviction in sorted(self.evictions, key=lambda eviction: -eviction.price):
-                if not is_needed(self.policy, eviction.stop, (other.stop for other in self.evictions), self.charged):
+                if not is_needed(
+                    self.policy, eviction.stop, (other.stop for other in self.evictions), self.consolidating
+                ):
                     restore_victim(self.policy, eviction.victim.run, eviction.stop)
                     self.evictions.remove(eviction)
                     spared = True
@@ -176,12 +178,12 @@ def restore_victim(policy: PreemptionPolicy, run: Run, stop: Stop) -> None:
     """Undoes a simulated stop."""
     policy.snapshot.occupy(run.job, run.pool, run.nodes)
     if stop.destination:
-        policy.snapshot.occupy(run.restart, run.pool, stop.destination, -1)
+        policy.snapshot.occupy(run.job_on_restart, run.pool, stop.destination, -1)
     else:
         policy.snapshot.charge(run.job, run.pool)
 
 
-def is_needed(policy: PreemptionPolicy, stop: Stop, among: Iterable[Stop], charged: bool) -> bool:
+def is_needed(policy: PreemptionPolicy, stop: Stop, among: Iterable[Stop], consolidating: bool) -> bool:
     """Returns whether a node or a quota would be exceeded if this victim stayed.
 
     The preemptor must have been placed, and all the victims removed.
@@ -190,16 +192,16 @@ def is_needed(policy: PreemptionPolicy, stop: Stop, among: Iterable[Stop], charg
     pool_state, job = snapshot.pool_states[run.pool], run.job
     pool_state.occupy(job, run.nodes, 1)
     if stop.destination:
-        pool_state.occupy(run.restart, stop.destination, -1)
+        pool_state.occupy(run.job_on_restart, stop.destination, -1)
     overbooks = [
         host.is_overbooked(pods)
         for name, pods in job.workers_on(run.pool, run.nodes)
         if (host := pool_state.host(name))
     ]
     if stop.destination:
-        pool_state.occupy(run.restart, stop.destination, 1)
+        pool_state.occupy(run.job_on_restart, stop.destination, 1)
     pool_state.occupy(job, run.nodes, -1)
-    if any(overbooks) or charged:
+    if any(overbooks) or consolidating:
         return any(overbooks)
     with snapshot.trial():
         if not stop.destination:

@@ -17,7 +17,7 @@ class Victim:
     """A running job that could be evicted or moved, with the price of each."""
 
     run: Run
-    cost: float  # of stopping it, whether to wait or to move
+    cost: float  # of stopping it, which is the same for an eviction and a move
     eviction_price: float | None = None  # None: it may only be moved
     reason: PreemptionReason | None = None
     movable: bool = False
@@ -73,7 +73,8 @@ def price_for_lone_worker(victims: Iterable[Victim], snapshot: Snapshot, preempt
     penalty = snapshot.tuning.fragmentation_penalty if preemptor.migration_cost == IMMOVABLE else 0
     for victim in victims:
         job = victim.run.job
-        # One stop that starts several waiting jobs spares each of them a stop of its own, or a wait.
+        # An eviction that starts several waiting jobs saves each of them a preemption or a wait, so they share its
+        # price.
         places = job.total_gpus // preemptor.total_gpus if job.workers == 1 else 1
         if places > 1 and unsaved_work(victim.run, now) <= snapshot.tuning.max_unsaved_work:
             smaller_jobs = smaller_jobs or max(1, _count_smaller_waiting(snapshot, preemptor, pool))
@@ -110,7 +111,7 @@ def select_victims(host: Host, workers: Workers, there: Mapping[Victim, Workers]
     def suffice(victims: Sequence[Victim]) -> bool:
         return host.fits(workers, PLANNED, [pods for victim in victims for pods in there[victim]])
 
-    short, freeable = max(0, host.gpus_of(workers) - host.gpus), sum(frees.values())
+    short, freeable = max(0, host.gpus_of(workers) - host.free_gpus), sum(frees.values())
     if freeable < short or not suffice(candidates):
         return None
     if short and (len(candidates) == 1 or (freeable == short and all(frees.values()))):

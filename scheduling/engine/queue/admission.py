@@ -24,13 +24,13 @@ class Admission:
     def __init__(self, snapshot: Snapshot, pool: str, now: float) -> None:
         self.snapshot, self.pool, self.now = snapshot, pool, now
         self.pool_state, self.tuning = snapshot.pool_states[pool], snapshot.tuning
-        # A search is slow, so a borrower gets one on arrival, in each periodic cycle while it is new, and after that
-        # only in full cycles.
-        self.searches_if_queued_since = snapshot.periodic_pass_at
-        if snapshot.is_full_pass_due(now):
+        # A borrower may search for victims only if it was queued since this time. Searches are slow, so it gets one on
+        # arrival, one in each periodic cycle while it is new, and after that one in each full cycle.
+        self.searches_if_queued_since = snapshot.periodic_cycle_at
+        if snapshot.is_full_cycle_due(now):
             self.searches_if_queued_since = -inf
-        elif snapshot.is_periodic_pass_due(now):
-            self.searches_if_queued_since = min(snapshot.periodic_pass_at, now - self.tuning.full_pass_every)
+        elif snapshot.is_periodic_cycle_due(now):
+            self.searches_if_queued_since = min(snapshot.periodic_cycle_at, now - self.tuning.full_cycle_every)
         self.reservations, self.candidates = Reservations(snapshot, pool, now), CandidateFinder(snapshot, pool, now)
         self.search_work = 0  # so far
 
@@ -41,16 +41,16 @@ class Admission:
 
     def blocking_quota_reservation(self, job: Job) -> Reservation | None:
         """Returns the reservation of an earlier job that is waiting for quota which this job would use."""
-        for reservation in self.reservations.over(job.tenant):
-            first = reservation.job
+        for reservation in self.reservations.for_team(job.tenant):
+            holder = reservation.job
             if (
                 reservation.violation
-                and first.id in self.snapshot.waiting
-                and (-first.tier.priority, fifo_key(first)) < (-job.tier.priority, fifo_key(job))
-                and not job.was_reordered_ahead_of(first)
+                and holder.id in self.snapshot.waiting
+                and (-holder.tier.priority, fifo_key(holder)) < (-job.tier.priority, fifo_key(job))
+                and not job.was_reordered_ahead_of(holder)
                 and not self.may_bypass(job, reservation)
-                and team_shares(self.snapshot, first, self.pool) <= team_shares(self.snapshot, job, self.pool)
-                and counts_against(self.snapshot, job, first, reservation.violation)
+                and team_shares(self.snapshot, holder, self.pool) <= team_shares(self.snapshot, job, self.pool)
+                and counts_against(self.snapshot, job, holder, reservation.violation)
                 and not reservation.can_finish_before(job, self.now, self.tuning)
             ):
                 return reservation
@@ -61,12 +61,16 @@ class Admission:
 
         It does not if the reservation is for an earlier job of its own team that the guarantee could cover as well.
         """
-        first, ledger = reservation.job, self.snapshot.ledger
-        if ledger.account(first, self.pool).path[0] is not ledger.account(job, self.pool).path[0]:
-            return self.is_within_guarantee(job) or ledger.within_a_department(job, self.pool)
-        comes_after = first.tenant == job.tenant and first.tier.priority >= job.tier.priority
-        is_owed = any(self.pool_state.charge(first) <= ledger.account(first, pool).guaranteed for pool in first.pools)
-        return self.is_within_guarantee(job) and (job.was_reordered_ahead_of(first) or not (comes_after and is_owed))
+        holder, ledger = reservation.job, self.snapshot.ledger
+        if ledger.account(holder, self.pool).path[0] is not ledger.account(job, self.pool).path[0]:
+            return self.is_within_guarantee(job) or ledger.within_department_guarantee(job, self.pool)
+        comes_after = holder.tenant == job.tenant and holder.tier.priority >= job.tier.priority
+        guarantee_could_cover = any(
+            self.pool_state.charge(holder) <= ledger.account(holder, pool).guaranteed for pool in holder.pools
+        )
+        return self.is_within_guarantee(job) and (
+            job.was_reordered_ahead_of(holder) or not (comes_after and guarantee_could_cover)
+        )
 
     def is_within_guarantee(self, job: Job) -> bool:
         """Returns whether the team's guaranteed quota in this pool covers the job."""
@@ -86,18 +90,18 @@ class Admission:
         cheapest preemption. `breadth` multiplies the number of nodes searched for victims.
         """
         is_guaranteed = self.is_within_guarantee(job)
-        ahead, reserved = self.blocking_quota_reservation(job), self.blocking_node_reservation(job)
-        if ahead and not can_backfill(job, self.tuning):
+        reserved_quota, reserved = self.blocking_quota_reservation(job), self.blocking_node_reservation(job)
+        if reserved_quota and not can_backfill(job, self.tuning):
             return None
-        most = allowance(job, self.now, self.tuning)
+        max_cost = allowance(job, self.now, self.tuning)
         if is_guaranteed:
-            most = max(most, job.total_gpus * self.tuning.guaranteed_allowance)
-        cost, free = self._in_free_room(job, ahead, reserved, inf if is_guaranteed else most)
+            max_cost = max(max_cost, job.total_gpus * self.tuning.guaranteed_allowance)
+        cost, free = self._in_free_room(job, reserved_quota, reserved, inf if is_guaranteed else max_cost)
         if cost == 0:
             return free
-        if cost > most and not is_guaranteed:
+        if cost > max_cost and not is_guaranteed:
             cost, free = inf, None
-        if ahead or not (
+        if reserved_quota or not (
             may_preempt and job.total_gpus and (is_guaranteed or job.queued_at >= self.searches_if_queued_since)
         ):
             return free
@@ -106,9 +110,9 @@ class Admission:
 
         def search(below: float, *, after_own_victims: bool = False) -> Preemption | None:
             candidates = self.candidates.find(policy, avoid, breadth, after_own_victims=after_own_victims)
-            preemptor = PreemptionSearch(policy, candidates, most, avoid)
-            found = preemptor.cheapest(below)
-            self.search_work += preemptor.work
+            victim_search = PreemptionSearch(policy, candidates, max_cost, avoid)
+            found = victim_search.cheapest(below)
+            self.search_work += victim_search.work
             return found
 
         found = search(cost)
@@ -117,28 +121,28 @@ class Admission:
         return found.claim if found else free
 
     def _in_free_room(
-        self, job: Job, ahead: Reservation | None, reserved: Reservation | None, most: float
+        self, job: Job, reserved_quota: Reservation | None, reserved: Reservation | None, max_cost: float
     ) -> tuple[float, Start | Claim | None]:
         """Returns the closest placement that preempts nobody, with the cost of its spread.
 
         Of equally close placements, one that can start now wins, and then one that avoids reserved nodes. A placement
-        whose spread costs more than `most` may be missed.
+        whose spread costs more than `max_cost` may be missed.
         """
         snapshot, pool = self.snapshot, self.pool
         best: tuple[float, Start | Claim | None] = inf, None
         if self.pool_state.free_gpus < job.total_gpus or snapshot.ledger.violation(job, pool):
             return best
         # Each option is the hosts to avoid, and the job whose reservation this one would be backfilling.
-        ways = [(reserved.hosts if reserved else NO_HOSTS, ahead.job.id if ahead else None)]
+        options = [(reserved.hosts if reserved else NO_HOSTS, reserved_quota.job.id if reserved_quota else None)]
         if reserved and (self.may_bypass(job, reserved) or reserved.can_finish_before(job, self.now, self.tuning)):
-            ways.append((NO_HOSTS, ways[0][1]))
-        elif reserved and not ahead and can_backfill(job, self.tuning):
-            ways.append((NO_HOSTS, reserved.job.id))
-        max_spread = self._max_spread(job, most) if job.gpu_workers > 1 else 0
+            options.append((NO_HOSTS, options[0][1]))
+        elif reserved and not reserved_quota and can_backfill(job, self.tuning):
+            options.append((NO_HOSTS, reserved.job.id))
+        max_spread = self._max_spread(job, max_cost) if job.gpu_workers > 1 else 0
         for at_once in (True, False):
             if at_once and snapshot.ledger.violation(job, pool, at_once=True):
                 continue
-            for avoid, backfill_for in ways:
+            for avoid, backfill_for in options:
                 if not at_once and backfill_for is not None:
                     continue
                 nodes = place(snapshot, job, pool, self.now, at_once=at_once, avoid=avoid, max_spread=max_spread)

@@ -19,7 +19,7 @@ def search_work_left(snapshot: Snapshot, now: float) -> float:
     return snapshot.tuning.search_work - claims * PASS_WORK * snapshot.size
 
 
-def can_afford_a_restart(snapshot: Snapshot, now: float) -> bool:
+def can_afford_another_pass(snapshot: Snapshot, now: float) -> bool:
     """Returns whether a new pass would still have half of the cycle's budget."""
     least = snapshot.tuning.search_work / 2
     return PASS_WORK * snapshot.size <= least and search_work_left(snapshot, now) >= least

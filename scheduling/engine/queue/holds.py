@@ -15,27 +15,28 @@ def resolve_holds(snapshot: Snapshot, now: float, made_since: float = -inf) -> l
     """
     holds = [hold for hold in snapshot.holds.values() if hold.since >= made_since]
     holds.sort(key=lambda hold: (hold.since, hold.job.id))
-    doubtful: list[Hold] = []
+    to_release: list[Hold] = []
     starts: list[Start | Release] = []
     with snapshot.trial():
         for hold in holds:
             snapshot.remove_hold(hold)
         for hold in holds:
             if not _fits(snapshot, hold, now, PLANNED):
-                doubtful.append(hold)
+                to_release.append(hold)
                 continue
             if hold.job.id not in snapshot.runs and _fits(snapshot, hold, now, AT_ONCE):
                 starts.append(Start(hold.job.id, hold.pool, hold.nodes))
             snapshot.add_hold(hold)
-        # While a pool has fewer GPUs than it guarantees, a newer hold can make an older one pass quota, by using GPUs
-        # that its team does not lend. Were the older one released, it would be claimed again at once, for ever.
-        while kept := next((hold for hold in doubtful if _fits(snapshot, hold, now, PLANNED)), None):
-            doubtful.remove(kept)
+        # Check the failed holds again, with the newer ones added. While a pool has fewer GPUs than it guarantees, a
+        # newer hold can make an older one pass quota, by using GPUs that its team does not lend. If the older one were
+        # released, it would be claimed again at once, in every cycle.
+        while kept := next((hold for hold in to_release if _fits(snapshot, hold, now, PLANNED)), None):
+            to_release.remove(kept)
             snapshot.add_hold(kept)
-    return [*(Release(hold.job.id) for hold in doubtful), *starts]
+    return [*(Release(hold.job.id) for hold in to_release), *starts]
 
 
-def _fits(snapshot: Snapshot, hold: Hold, now: float, room: CapacityView) -> bool:
+def _fits(snapshot: Snapshot, hold: Hold, now: float, view: CapacityView) -> bool:
     """Returns whether the hold's nodes are still usable, have the capacity, and pass quota."""
     pool_state, job = snapshot.pool_states[hold.pool], hold.job
     # Jobs were preempted for this hold, so it is kept unless maintenance begins within the job's grace period.
@@ -44,6 +45,6 @@ def _fits(snapshot: Snapshot, hold: Hold, now: float, room: CapacityView) -> boo
     if sum(map(len, by_host.values())) < len(hold.nodes):
         return False
     for host, workers in by_host.items():
-        if not (all(host.is_usable(pods, now, until) for pods in workers) and host.fits(workers, room)):
+        if not (all(host.is_usable(pods, now, until) for pods in workers) and host.fits(workers, view)):
             return False
-    return snapshot.ledger.violation(job, hold.pool, at_once=room is AT_ONCE) is None
+    return snapshot.ledger.violation(job, hold.pool, at_once=view is AT_ONCE) is None

@@ -25,13 +25,13 @@ def share(account: Account, total: Resources) -> float:
         return 0
     dominant = max(account.used / total.gpus, account.cpu / (total.cpu or 1), account.memory / (total.memory or 1))
     guaranteed = account.guaranteed / total.gpus
-    lately = account.quota.past_use / total.gpus
-    return (max(0, dominant - guaranteed) + max(0, lately - guaranteed)) / account.quota.weight
+    recent = account.quota.past_use / total.gpus
+    return (max(0, dominant - guaranteed) + max(0, recent - guaranteed)) / account.quota.weight
 
 
 def team_shares(snapshot: Snapshot, job: Job, pool: str) -> Ranks:
     """Returns the shares of the tenants above a job, from the top department down to its team, as a sort key."""
-    total = snapshot.pool_states[pool].measure
+    total = snapshot.pool_states[pool].quota_pool_total
     shares = [share(account, total) for account in snapshot.ledger.account(job, pool).path]
     return *shares, *[0] * (MAX_TREE_DEPTH - len(shares))
 
@@ -71,13 +71,14 @@ class TeamQueue:
     def first(self) -> Job | None:
         """Returns the job whose turn is next, without removing it."""
         unread, heap = self.unread, self.heap
-        # Unread jobs are in order of seniority, and none can rank better than it would in the smallest size class.
+        # Read jobs until the heap's first is certain to be next. Unread jobs are in order of seniority, and none can
+        # rank better than it would in the smallest size class.
         while unread and not (heap and heap[0][0] < (*(ranks := unread[-1].seniority)[:2], 1, *ranks[2:])):
             job: Job | None = unread.pop()
             if job and job.not_before is not None and job.not_before > self.now:
                 job = head(self.snapshot.queue_of(job), self.now)
             if job:
-                heappush(heap, (self._place(job), job))
+                heappush(heap, (self._sort_key(job), job))
         return heap[0][1] if heap else None
 
     def take(self) -> Job | None:
@@ -99,7 +100,7 @@ class TeamQueue:
         return True
 
     def push(self, job: Job) -> None:
-        heappush(self.heap, (self._place(job), job))
+        heappush(self.heap, (self._sort_key(job), job))
 
     def on_skip(self, job: Job) -> None:
         """A hook for subclasses, called for each job that is skipped as ineligible."""
@@ -108,16 +109,16 @@ class TeamQueue:
         """Returns the team's rank among its sibling tenants, or None once it has no job left."""
         if (job := self.first()) is None:
             return None
-        is_outsider = not self.snapshot.ledger.within_a_department(job, self.pool)
-        shares = share(self.account, self.pool_state.measure), *[0] * (MAX_TREE_DEPTH - len(self.account.path))
-        return is_outsider, self.heap[0][0][2], *shares, job.tie_break, job.submitted_at, job.id
+        department_borrows = not self.snapshot.ledger.within_department_guarantee(job, self.pool)
+        shares = share(self.account, self.pool_state.quota_pool_total), *[0] * (MAX_TREE_DEPTH - len(self.account.path))
+        return department_borrows, self.heap[0][0][2], *shares, job.tie_break, job.submitted_at, job.id
 
     def _skip_the_ineligible(self) -> None:
         while (job := self.first()) and not self.eligible(job):
             heappop(self.heap)
             self.on_skip(job)
 
-    def _place(self, job: Job) -> Ranks:
+    def _sort_key(self, job: Job) -> Ranks:
         """Returns the job's sort key within its team."""
         return -job.tier.priority, -job.precedence, self._size_class(job), job.submitted_at, job.tie_break, job.id
 
@@ -165,7 +166,8 @@ def in_fair_order(team_queues: Iterable[TeamQueue]) -> Iterator[Job]:
         path = [root]
         while isinstance(queue := path[-1].members[0][1], _Department):
             path.append(queue)
-        # If its department's guarantee covered the job, another team's admission may have ended that.
+        # A rank that relied on a department's guarantee is computed again, since another team's admission may have used
+        # that guarantee up.
         rank: Ranks | None = path[-1].members[0][0]
         if has_admitted and not path[-1].members[0][0][0]:
             rank = queue.rank()
@@ -182,7 +184,7 @@ def in_fair_order(team_queues: Iterable[TeamQueue]) -> Iterator[Job]:
 
 def _tree_of(queues: list[TeamQueue]) -> _Department:
     """Arranges the teams' queues under their departments, and returns the root."""
-    total, top = queues[0].pool_state.measure, queues[0].snapshot.ledger.roots[queues[0].pool]
+    total, top = queues[0].pool_state.quota_pool_total, queues[0].snapshot.ledger.roots[queues[0].pool]
     departments = {top: _Department(top, total)}
     level: list[TeamQueue | _Department] = []
     for depth in range(max(len(queue.account.path) for queue in queues), 0, -1):

@@ -40,8 +40,8 @@ class Prefilter:
         """Returns those of the team's jobs that may be inside its guarantee."""
         account = self.accounts[team]
         most = self._devices(account.guaranteed - account.used)
-        most_if_protected = self._devices(account.guaranteed - account.non_borrowing)
-        return [job for job in jobs if 0 < job.total_gpus <= (most if job.tier.can_borrow else most_if_protected)]
+        most_if_non_borrowing = self._devices(account.guaranteed - account.non_borrowing)
+        return [job for job in jobs if 0 < job.total_gpus <= (most if job.tier.can_borrow else most_if_non_borrowing)]
 
     def with_room(self, team: str, jobs: list[Job], *, coarse: bool = False) -> list[Job]:
         """Returns those of a team's jobs that may fit in free capacity and under quota.
@@ -56,21 +56,21 @@ class Prefilter:
             return jobs
         if jobs and self.snapshot.ledger.is_capped(team):
             jobs = self._under_caps(jobs)
-        jobs = list(filter(self._anywhere.holds, jobs))
+        jobs = list(filter(self._anywhere.may_fit, jobs))
         return jobs and self._filter_by_reservation(team, jobs)
 
     def has_room(self, job: Job) -> bool:
         """Returns whether one job may fit in free capacity and under quota."""
         fits = (
-            job.total_gpus <= self.pool_state.free_gpus and not self._anywhere.is_full() and self._anywhere.holds(job)
+            job.total_gpus <= self.pool_state.free_gpus and not self._anywhere.is_full() and self._anywhere.may_fit(job)
         )
         is_allowed = fits and not self.snapshot.ledger.violation(job, self.pool)
         return is_allowed and bool(self._filter_by_reservation(job.tenant, [job]))
 
     def invalidate(self, job: Job) -> None:
         """Drops cached slot counts after a job has passed the filter and still found no placement."""
-        for room in filter(None, (self._anywhere, self._unreserved)):
-            room.invalidate(job)
+        for capacity_filter in filter(None, (self._anywhere, self._unreserved)):
+            capacity_filter.invalidate(job)
 
     def _devices(self, gpus: float) -> float:
         """Converts GPUs of quota to the pool's own devices, which are slices in a flavor."""
@@ -89,7 +89,7 @@ class Prefilter:
         """The most GPUs that are free now on one reserved node. A backfilling job cannot wait for more."""
         reserved = self.admission.reservations.node_reservation
         hosts = reserved.hosts if reserved else NO_HOSTS
-        return max([0, *(host.gpus - host.gpus_of(host.terminating) for host in hosts)])
+        return max([0, *(host.free_gpus - host.gpus_of(host.terminating) for host in hosts)])
 
     def _filter_by_reservation(self, team: str, jobs: list[Job]) -> list[Job]:
         """Drops the jobs that fit only on reserved nodes and may not backfill them."""
@@ -107,7 +107,7 @@ class Prefilter:
             or (job.time_limit or inf) <= longest
             or not job.tier.can_borrow
             or job.id == reserved.job.id
-            or elsewhere.holds(job)
+            or elsewhere.may_fit(job)
         ]
 
 
@@ -121,26 +121,26 @@ class _FreeCapacityFilter:
         self.admission, self.pool_state, self.pool, self.avoid = admission, admission.pool_state, admission.pool, avoid
         hosts = (*self.pool_state.under_maintenance, *admission.snapshot.cpu_nodes.under_maintenance)
         starts = {window.start for host in hosts for window in host.node.maintenance}
-        self._closings = [*sorted(start for start in starts if start > admission.now), inf]
+        self._window_starts = [*sorted(start for start in starts if start > admission.now), inf]
         self._reset()
 
     def is_full(self) -> bool:
-        return self._open_until(self._closings[0]).is_full
+        return self._open_until(self._window_starts[0]).is_full
 
     def coarse_filter(self, jobs: list[Job], most_gpus: float) -> list[Job]:
         """Returns the jobs of up to `most_gpus` GPUs whose largest role may fit."""
-        places = self._open_until(self._closings[0])
-        return [job for job in jobs if job.total_gpus <= most_gpus and job.coarse_count <= places[job.coarse_shape]]
+        slots = self._open_until(self._window_starts[0])
+        return [job for job in jobs if job.total_gpus <= most_gpus and job.coarse_count <= slots[job.coarse_shape]]
 
-    def holds(self, job: Job) -> bool:
+    def may_fit(self, job: Job) -> bool:
         """Returns whether each of the job's roles may fit, taken alone."""
-        closing = inf
-        if len(self._closings) > 1:
+        window_start = inf
+        if len(self._window_starts) > 1:
             until = needed_until(job, self.admission.now, self.admission.tuning)
-            closing = self._closings[bisect_left(self._closings, until)]
-        places = self._open_until(closing)
-        return job.coarse_count <= places[job.coarse_shape] and not [
-            pods for pods in job.pod_sets(self.pool) if pods.count > places[pods.shape]
+            window_start = self._window_starts[bisect_left(self._window_starts, until)]
+        slots = self._open_until(window_start)
+        return job.coarse_count <= slots[job.coarse_shape] and not [
+            pods for pods in job.pod_sets(self.pool) if pods.count > slots[pods.shape]
         ]
 
     def invalidate(self, job: Job) -> None:
@@ -150,20 +150,20 @@ class _FreeCapacityFilter:
         """
         if job.workers == 1 and self.pool_state.free_gpus != self._free_gpus:
             self._reset()
-        for places in self._places.values():
+        for slots in self._slot_counts.values():
             for pods in job.pod_sets(self.pool):
-                places.pop(pods.shape, None)
+                slots.pop(pods.shape, None)
 
     def _reset(self) -> None:
         self._free_gpus = self.pool_state.free_gpus
-        self._places: dict[float, _SlotCounts] = {}
+        self._slot_counts: dict[float, _SlotCounts] = {}
 
-    def _open_until(self, closing: float) -> "_SlotCounts":
+    def _open_until(self, window_start: float) -> "_SlotCounts":
         if not self._free_gpus / 2 <= self.pool_state.free_gpus <= self._free_gpus:
             self._reset()
-        if closing not in self._places:
-            self._places[closing] = _SlotCounts(self.admission, self.avoid, closing)
-        return self._places[closing]
+        if window_start not in self._slot_counts:
+            self._slot_counts[window_start] = _SlotCounts(self.admission, self.avoid, window_start)
+        return self._slot_counts[window_start]
 
 
 class _SlotCounts(dict[WorkerShape, int]):
@@ -179,13 +179,13 @@ class _SlotCounts(dict[WorkerShape, int]):
         return not any(self[shape] for shape in self.admission.snapshot.minimal_shapes if shape.gpus <= free)
 
     def __missing__(self, shape: WorkerShape) -> int:
-        places = 0
+        slots = 0
         for pool_state in self.admission.pool_state.usable_pools(shape):
             index = pool_state.free_capacity()
             hosts = index.with_room(index.usable(shape, self.admission.now, self.until, self.avoid), shape)
             if shape.exclusive:
-                places += hosts.bit_count()
+                slots += hosts.bit_count()
             else:
-                places += index.places(hosts, shape.gpus) if shape.gpus else hosts.bit_count() * MAX_WORKERS
-        self[shape] = places
-        return places
+                slots += index.count_slots(hosts, shape.gpus) if shape.gpus else hosts.bit_count() * MAX_WORKERS
+        self[shape] = slots
+        return slots

@@ -28,21 +28,21 @@ from scheduling.engine.types import Job
 # Filters a team's jobs to those that might be admitted. The flag asks for a quicker, coarser test.
 Filter = Callable[[str, bool, list[Job]], list[Job]]
 # Tries to admit a job to a pool. The number is the breadth of its search for victims, or 0 for none.
-Turn = Callable[[Job, str, int], Start | Claim | None]
+TryJob = Callable[[Job, str, int], Start | Claim | None]
 Decisions = Iterator[Start | Claim]  # the caller applies each before it asks for the next
 
 
 class QueuePass:
     """Gives turns to one pool's waiting jobs in fair-share order, and yields the resulting decisions."""
 
-    def __init__(self, admission: Admission, turn: Turn, search_work: float, *, pools: int) -> None:
+    def __init__(self, admission: Admission, try_job: TryJob, search_work: float, *, pools: int) -> None:
         """Sets up the pass. The search work and the failed turns are divided equally between `pools` pools."""
-        self.admission, self.turn = admission, turn
+        self.admission, self.try_job = admission, try_job
         self.snapshot, self.pool, self.now = admission.snapshot, admission.pool, admission.now
         self.tuning, self.prefilter = admission.tuning, Prefilter(admission)
         self.heads = self.snapshot.team_heads[self.pool]
-        self.search_work, self.most_wasted = search_work / pools, self.tuning.max_failed_turns / pools
-        self.wasted = 0.0  # in turns
+        self.search_work, self.failed_turn_limit = search_work / pools, self.tuning.max_failed_turns / pools
+        self.failed_turns = 0.0  # weighted by `SKIP_COST` and `MAX_TURN_COST`
         self._searched: set[int] = set()
 
     def admit_guaranteed(self) -> Decisions:
@@ -67,7 +67,7 @@ class QueuePass:
         """Admits the jobs that have to borrow. Their search budget is halved outside periodic cycles."""
         admission, prefilter, since = self.admission, self.prefilter, self.admission.searches_if_queued_since
         by_team = [jobs for jobs in self.heads.values() if jobs]
-        work = self.search_work / (1 if self.snapshot.is_periodic_pass_due(self.now) else 2)
+        work = self.search_work / (1 if self.snapshot.is_periodic_cycle_due(self.now) else 2)
         budget = SearchBudget(work, len(by_team), self.tuning.min_team_work)
 
         def keep(team: str, coarse: bool, jobs: list[Job]) -> list[Job]:
@@ -103,19 +103,19 @@ class QueuePass:
         self, by_team: list[list[Job]], keep: Filter, is_eligible: Callable[[Job], bool], budget: SearchBudget
     ) -> Decisions:
         """Gives a turn to each eligible job in fair-share order, and charges its search to the budget."""
-        misses = max(1, int(self.most_wasted / max(1, len(by_team))))
+        misses = max(1, int(self.failed_turn_limit / max(1, len(by_team))))
         queues = [_FilteredQueue(self, jobs, keep, is_eligible, misses) for jobs in sorted(by_team, key=_team)]
         for job in in_fair_order(queues):
             before = self.admission.search_work
-            decision = self.turn(job, self.pool, int(budget.allows_in_turn(job.tenant)))
+            decision = self.try_job(job, self.pool, int(budget.allows_in_turn(job.tenant)))
             if work := self.admission.search_work - before:
                 budget.spend(job.tenant, work, failed=decision is None)
                 self._searched.add(job.id)
             if decision:
                 yield decision
-            # a turn that was only for a search is charged to the budget instead
+            # A job that had no free capacity and only searched has been charged to the budget, and is not counted here.
             elif not work or self.prefilter.has_room(job):
-                self.wasted += min(job.workers, MAX_TURN_COST)
+                self.failed_turns += min(job.workers, MAX_TURN_COST)
                 self.prefilter.invalidate(job)
 
     def _search_skipped_jobs(
@@ -134,16 +134,16 @@ class QueuePass:
                     yield from self._search(job, may_fit)
 
     def _search_reserving_jobs(self, may_fit: Callable[[Job], bool]) -> Decisions:
-        """Searches for the jobs whose reservations are being backfilled, so that they get them back."""
-        lenders = (self.snapshot.waiting.get(job_id) for job_id, runs in self.snapshot.backfilling.items() if runs)
-        left = (job for job in lenders if job and self.pool in job.pools and job.id not in self._searched)
+        """Searches for victims on behalf of jobs whose reservations others are backfilling."""
+        holders = (self.snapshot.waiting.get(job_id) for job_id, runs in self.snapshot.backfilling.items() if runs)
+        left = (job for job in holders if job and self.pool in job.pools and job.id not in self._searched)
         for job in sample(left, RESERVATION_SEARCHES, self.now):
             yield from self._search(job, may_fit)
 
     def _search(self, oldest: Job, may_fit: Callable[[Job], bool], breadth: int = 1) -> Decisions:
         if (job := head(self.snapshot.queue_of(oldest), self.now)) and may_fit(job):
             self._searched.add(job.id)
-            if decision := self.turn(job, self.pool, breadth):
+            if decision := self.try_job(job, self.pool, breadth):
                 yield decision
 
     def _guaranteed_by_team(self) -> list[list[Job]]:
@@ -167,7 +167,7 @@ class _FilteredQueue(TeamQueue):
     ) -> None:
         self.queue_pass, self.prefilter, self.misses = queue_pass, partial(keep, _team(heads)), misses
         self.skips_to_next_filter, self.was_filtered = 0, False
-        self.misses_left: dict[bool, int] = {}  # for those that have been cut, by whether they are gangs
+        self.misses_left: dict[bool, int] = {}  # by `is_gang`, once those jobs have been cut to a sample
         super().__init__(queue_pass.snapshot, queue_pass.pool, queue_pass.now, heads, eligible)
 
     def end_turn(self, job: Job) -> bool:
@@ -178,11 +178,11 @@ class _FilteredQueue(TeamQueue):
             self.misses_left[is_gang] -= 1
             if not self.misses_left[is_gang]:
                 self._keep(partial(self._cut, is_gang, 0))
-        self._cut_if_wasteful(is_gang)
+        self._cut_if_over_limit(is_gang)
         return False
 
     def on_skip(self, job: Job) -> None:
-        self.queue_pass.wasted += SKIP_COST
+        self.queue_pass.failed_turns += SKIP_COST
         self.skips_to_next_filter -= 1
         if self.skips_to_next_filter < 0:
             # Free GPUs usually run out before most of a long queue is reached, so the first filter is the coarse one.
@@ -190,10 +190,10 @@ class _FilteredQueue(TeamQueue):
             self.was_filtered = True
             self.skips_to_next_filter = int((len(self.unread) + len(self.heap)) * SKIPS_BETWEEN_FILTERS)
         else:
-            self._cut_if_wasteful(job.workers > 1)
+            self._cut_if_over_limit(job.workers > 1)
 
-    def _cut_if_wasteful(self, is_gang: bool) -> None:
-        if is_gang not in self.misses_left and self.queue_pass.wasted > self.queue_pass.most_wasted:
+    def _cut_if_over_limit(self, is_gang: bool) -> None:
+        if is_gang not in self.misses_left and self.queue_pass.failed_turns > self.queue_pass.failed_turn_limit:
             self.misses_left[is_gang] = self.misses
             self._keep(lambda jobs: self._cut(is_gang, round(self.misses / SKIP_COST), self.prefilter(False, jobs)))
 

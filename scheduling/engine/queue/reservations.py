@@ -53,7 +53,7 @@ class Reservations:
     def node_reservation(self) -> Reservation | None:
         return reserve_nodes(self.snapshot, self.pool, self.now)
 
-    def over(self, team: str) -> list[Reservation]:
+    def for_team(self, team: str) -> list[Reservation]:
         """Returns the quota reservations under the limits and caps that apply to this team."""
         if team not in self._by_team:
             ledger = self.snapshot.ledger
@@ -80,25 +80,25 @@ def reserve_nodes(snapshot: Snapshot, pool: str, now: float) -> Reservation | No
     heads = (job for heads in snapshot.team_heads[pool].values() for job in heads)
     if not any(_overdue_at(snapshot, job, pool) <= now for job in heads):
         return None
-    jobs = _first_few(_candidates_by_share(snapshot, pool, now), snapshot, now)
+    jobs = _sample_candidates(_candidates_by_share(snapshot, pool, now), snapshot, now)
     return next(filter(None, (_node_reservation(snapshot, job, pool, now) for job in jobs)), None)
 
 
 def reserve_quota(snapshot: Snapshot, pool: str, now: float, teams: Sequence[str] | None = None) -> list[Reservation]:
     """Returns, for each limit or cap, a reservation for the first overdue job of these teams that it blocks."""
     found: dict[tuple[QuotaRule, str, str, str | None], Reservation] = {}
-    for home, pool_state in snapshot.pool_states.items():
+    for job_pool, pool_state in snapshot.pool_states.items():
         is_elsewhere = pool_state.quota_pool != snapshot.pool_states[pool].quota_pool
-        among = filter(snapshot.ledger.is_capped, teams or snapshot.team_heads[home]) if is_elsewhere else teams
-        for job in overdue(snapshot, home, now, among):
-            violation = snapshot.ledger.violation(job, home)
-            if home == pool and violation is None and (violation := _guarantee_in_use(snapshot, job, pool, now)):
+        among = filter(snapshot.ledger.is_capped, teams or snapshot.team_heads[job_pool]) if is_elsewhere else teams
+        for job in overdue(snapshot, job_pool, now, among):
+            violation = snapshot.ledger.violation(job, job_pool)
+            if job_pool == pool and violation is None and (violation := _guarantee_in_use(snapshot, job, pool, now)):
                 violation = violation if _first_open_pool(snapshot, job) == pool else None
             if violation is None or (is_elsewhere and violation.rule not in ACROSS_POOLS):
                 continue
             person = job.owner if violation.rule is QuotaRule.PERSON_LIMIT else None
             key = violation.rule, violation.tenant, violation.resource, person
-            if key not in found and (reservation := _quota_reservation(snapshot, job, home, now, violation)):
+            if key not in found and (reservation := _quota_reservation(snapshot, job, job_pool, now, violation)):
                 found[key] = reservation
     return list(found.values())
 
@@ -108,11 +108,11 @@ def can_backfill(job: Job, tuning: Tuning) -> bool:
     return job.saves_on_notice and job.tier.preemptible and job.interruptions < tuning.backfill_interruptions
 
 
-def counts_against(snapshot: Snapshot, other: Job, barred: Job, violation: QuotaViolation) -> bool:
-    """Returns whether `other` uses the quota that `barred` is waiting for."""
+def counts_against(snapshot: Snapshot, other: Job, blocked: Job, violation: QuotaViolation) -> bool:
+    """Returns whether `other` uses the quota that `blocked` is waiting for."""
     if violation.resource == "gpus" and not other.total_gpus:
         return False
-    if violation.rule is QuotaRule.PERSON_LIMIT and other.owner != barred.owner:
+    if violation.rule is QuotaRule.PERSON_LIMIT and other.owner != blocked.owner:
         return False
     if violation.rule is QuotaRule.TIER_CANNOT_BORROW and other.tier.can_borrow:
         return False
@@ -147,7 +147,7 @@ def _longest_waiting(snapshot: Snapshot, pool: str, now: float, heads: list[Job]
 
     One more job is added in rotation, in case those can never start.
     """
-    widest, period = snapshot.pool_states[pool].max_node_gpus, int(now // snapshot.tuning.periodic_pass_every)
+    widest, period = snapshot.pool_states[pool].max_node_gpus, int(now // snapshot.tuning.periodic_cycle_every)
     by_wait = sorted(heads, key=attrgetter("queued_at"))
     gangs = islice((job for job in by_wait if job.total_gpus > widest), most)
     found = [*by_wait[:most], *gangs, heads[period % len(heads)]]
@@ -199,11 +199,11 @@ def _candidates_by_share(snapshot: Snapshot, pool: str, now: float) -> Iterator[
             return
 
 
-def _first_few(jobs: Iterator[Job], snapshot: Snapshot, now: float) -> Iterator[Job]:
+def _sample_candidates(jobs: Iterator[Job], snapshot: Snapshot, now: float) -> Iterator[Job]:
     """Yields as many of the first jobs as the budget allows, and then one of the rest in rotation."""
     yield from islice(jobs, snapshot.tuning.sample_size(snapshot.size, MIN_RESERVATION_TRIES) - 1)
     if rest := list(jobs):
-        yield rest[int(now // snapshot.tuning.periodic_pass_every) % len(rest)]
+        yield rest[int(now // snapshot.tuning.periodic_cycle_every) % len(rest)]
 
 
 def _is_too_new(snapshot: Snapshot, pool: str, now: float, job: Job) -> bool:
@@ -238,8 +238,10 @@ def _node_reservation(snapshot: Snapshot, job: Job, pool: str, now: float) -> Re
 def _quota_reservation(
     snapshot: Snapshot, job: Job, pool: str, now: float, violation: QuotaViolation
 ) -> Reservation | None:
-    ends_with_no_job = violation.rule in (QuotaRule.BUDGET, QuotaRule.IDLE_GPUS) or violation.wanted > violation.allowed
-    if ends_with_no_job or not _could_run(snapshot, job, pool):
+    outlasts_running_jobs = (
+        violation.rule in (QuotaRule.BUDGET, QuotaRule.IDLE_GPUS) or violation.wanted > violation.allowed
+    )
+    if outlasts_running_jobs or not _could_run(snapshot, job, pool):
         return None
     ready_at = _quota_free_at(snapshot, job, pool, now, violation)
     holds_up_other_teams = ready_at == inf and violation.tenant != job.tenant

@@ -34,7 +34,7 @@ def nodes_to_reserve(snapshot: Snapshot, job: Job, pool: str, now: float) -> tup
     pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
     until, hosts = needed_until(job, now, tuning), _candidate_hosts(snapshot, job, pool, now)
     waits = partial(_slot_waits, job, now, until, tuning)
-    # A gang that only prefers a close place takes whichever nodes empty first, and is brought together by moves.
+    # A gang that only prefers a close placement takes whichever nodes empty first, and is consolidated later.
     options = cheapest_assignments(with_gpus(job.pod_sets(pool)), hosts, waits, bounds_by_spread(pool_state, job)[-1])
     also = []
     if job.gpu_workers < job.workers:
@@ -45,7 +45,7 @@ def nodes_to_reserve(snapshot: Snapshot, job: Job, pool: str, now: float) -> tup
         ]
     gang = add_cpu_workers(pool_state, job, options[0][1], waits, now, until, also=also) if options else None
     if gang is None:
-        # Each role in turn has taken the places that are free soonest, which can leave none for the last.
+        # Each role in turn has taken the slots that are free soonest, which can leave none for the last.
         return _hosts_after_draining(snapshot, job, pool, now, also or hosts) if len(job.pod_sets(pool)) > 1 else None
     if _is_too_spread(snapshot, job, pool, now, nodes_by_rank(gang)):
         return None
@@ -105,15 +105,15 @@ def _candidate_hosts(snapshot: Snapshot, job: Job, pool: str, now: float) -> lis
         yield from (run for _, _, run in limited if run.pool == pool and run.backfill_for != job.id)
 
     def is_enough(hosts: set[Host]) -> bool:
-        return sum(host.size for host in hosts) >= job.total_gpus and all(
+        return sum(host.total_gpus for host in hosts) >= job.total_gpus and all(
             sum(host.slots(pods, DRAINED) for host in hosts if host.is_usable(pods, now, until)) >= pods.count
             for pods in with_gpus(job.pod_sets(pool))
         )
 
     hosts: set[Host] = set()
     for admits in (lambda host: not is_long_busy(host), lambda host: True):
-        near = CandidateNodes(snapshot, job, pool, now, admits, tuning.min_candidate_nodes, len(snapshot.levels))
-        hosts.update(near.after(soonest()))
+        node_finder = CandidateNodes(snapshot, job, pool, now, admits, tuning.min_candidate_nodes, len(snapshot.levels))
+        hosts.update(node_finder.after_removing(soonest()))
         if is_enough(hosts):
             break
     else:  # the rest are full, and have no job whose end is known
@@ -146,6 +146,11 @@ def _slot_waits(
     for end, _, run in sorted((end, run.job.id, run) for run in staying if (end := expected_end(run, now)) < inf):
         gone += host.workers_of(run)
         waits += [end - now] * (host.slots(pods, PLANNED, beside, gone) - len(waits))
-    busy = host.size - host.gpus - host.gpus_of(gone) + host.size * _has_a_long_job(job, now, tuning, host)
+    busy = (
+        host.total_gpus
+        - host.free_gpus
+        - host.gpus_of(gone)
+        + host.total_gpus * _has_a_long_job(job, now, tuning, host)
+    )
     waits += [UNKNOWN_WAIT + busy] * (host.slots(pods, DRAINED, beside) - len(waits))
     return waits[: pods.count]

@@ -92,9 +92,9 @@ class FreeCapacity:
         self._avoided: tuple[Collection[Host], HostSet] = (), 0
         self._windows: tuple[float, list[float], list[HostSet]] | None = None
         self._packing_orders: dict[int, list[Split]] = {}  # by migration cost
-        self._indexed = 0  # those that have a pod slot, and are not left out
+        self._indexed = 0  # the hosts in the index, all of which have a free pod slot
         self._has_full_hosts = False
-        pool_state.changed.update(host for host in pool_state.schedulable if host.gpus > 0)
+        pool_state.changed.update(host for host in pool_state.schedulable if host.free_gpus > 0)
 
     def refresh(self) -> None:
         """Brings the index up to date for the hosts that have changed."""
@@ -104,14 +104,14 @@ class FreeCapacity:
         for host in pool_state.changed:
             if not host.node.schedulable:
                 continue
-            bit, gpus = 1 << host.order, host.gpus if host.gpus > 0 else 0
+            bit, gpus = 1 << host.order, host.free_gpus if host.free_gpus > 0 else 0
             self._gpus.put(host, bit, gpus)
-            if host.pods > 0 and (gpus or self._has_full_hosts):
-                self._cpu.put(host, bit, host.cpu)
-                self._memory.put(host, bit, host.memory)
+            if host.free_pods > 0 and (gpus or self._has_full_hosts):
+                self._cpu.put(host, bit, host.free_cpu)
+                self._memory.put(host, bit, host.free_memory)
                 for name, amounts in self._extra.items():
                     amounts.put(host, bit, host.left(name))
-                self._is_empty.put(host, bit, gpus == host.size)
+                self._is_empty.put(host, bit, gpus == host.total_gpus)
                 self._has_migration_cost.put(host, bit, host.migration_cost > 0)
                 self._indexed |= bit
             elif self._indexed & bit:
@@ -164,7 +164,7 @@ class FreeCapacity:
     def in_domains_with_gpus(self, among: HostSet, level: int, gpus: int) -> HostSet:
         return self._free_by_level[level].at_least(gpus, among)
 
-    def places(self, among: HostSet, gpus: int) -> int:
+    def count_slots(self, among: HostSet, gpus: int) -> int:
         """Counts the workers of this many GPUs that these hosts could take, ignoring other resources."""
         return sum(
             [free // gpus * (hosts & among).bit_count() for free, hosts in self._gpus.sets.items() if free >= gpus]
@@ -201,8 +201,7 @@ class FreeCapacity:
         return next(self.best_first(_set_of(set(hosts)), migration_cost))
 
     def _packing_order(self, migration_cost: int) -> list[Split]:
-        """Returns the sort keys of the packing order: hosts in use, then those beside equally movable jobs, then the
-        fullest.
+        """Returns the sort keys for hosts: those in use, then those beside equally movable jobs, then the fullest.
 
         Keeping immovable jobs together leaves the other racks with only jobs that a gang could move away.
         """

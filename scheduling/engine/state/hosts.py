@@ -30,17 +30,19 @@ class Host:
 
     def __init__(self, node: Node, order: int) -> None:
         has, external = node.capacity, node.external
-        self.node, self.name, self.size = node, node.name, has.gpus
+        self.node, self.name, self.total_gpus = node, node.name, has.gpus
         self.order = order  # neighbours in the topology are neighbours in this order
         # A rack is known by its block too, as two blocks may each have a "rack-1".
         self.path = tuple("\n".join(node.domains[: level + 1]) for level in range(len(node.domains)))
-        self.nearest = self.path[-1] if self.path else ""  # its rack, as a rule
-        self.gpus = has.gpus - external.gpus
-        self.cpu = has.cpu - external.cpu
-        self.memory = has.memory - external.memory
-        self.pods = has.pods - external.pods
-        self.extra = {name: amount - external[name] for name, amount in has.extra} if has.extra else {}
-        self.all_pods = max(1, self.pods)  # an exclusive worker takes them all, which keeps off workers without GPUs
+        self.nearest = self.path[-1] if self.path else ""  # its narrowest domain, which is usually its rack
+        self.free_gpus = has.gpus - external.gpus
+        self.free_cpu = has.cpu - external.cpu
+        self.free_memory = has.memory - external.memory
+        self.free_pods = has.pods - external.pods
+        self.free_extra = {name: amount - external[name] for name, amount in has.extra} if has.extra else {}
+        self.all_pods = max(
+            1, self.free_pods
+        )  # an exclusive worker takes them all, which keeps off workers without GPUs
         self.migration_cost = 0  # of all its workers
         self.runs: dict[int, Run] = {}  # by job, without those that are stopping
         self.terminating: list[PodSet] = []  # the workers that are stopping
@@ -48,14 +50,14 @@ class Host:
 
     def left(self, resource: str) -> int:
         """Returns the planned free amount of one resource."""
-        standard = {"gpus": self.gpus, "cpu": self.cpu, "memory": self.memory, "pods": self.pods}
-        return standard[resource] if resource in standard else self.extra.get(resource, on_every_node(resource))
+        standard = {"gpus": self.free_gpus, "cpu": self.free_cpu, "memory": self.free_memory, "pods": self.free_pods}
+        return standard[resource] if resource in standard else self.free_extra.get(resource, on_every_node(resource))
 
     def gpus_of(self, workers: Iterable[PodSet]) -> int:
         """Returns the GPUs that these workers take on this host. An exclusive worker takes all."""
         gpus = 0
         for pods in workers:
-            gpus += self.size if pods.exclusive else pods.gpus
+            gpus += self.total_gpus if pods.exclusive else pods.gpus
         return gpus
 
     def workers_of(self, run: Run) -> list[PodSet]:
@@ -92,30 +94,30 @@ class Host:
         """Returns whether these workers may start here now and run until then, whatever the free capacity."""
         return self.node.schedulable and self.suits(pods) and (not self.node.maintenance or self.is_open(now, until))
 
-    def slots(self, pods: PodSet, room: CapacityView = PLANNED, beside: Workers = (), gone: Workers = ()) -> int:
+    def slots(self, pods: PodSet, view: CapacityView = PLANNED, beside: Workers = (), gone: Workers = ()) -> int:
         """Counts how many of these workers fit, with the workers in `beside` added and those in `gone` removed."""
-        if room is PLANNED or room is AT_ONCE:
-            gpus, cpu, memory, slots = self.gpus, self.cpu, self.memory, self.pods
+        if view is PLANNED or view is AT_ONCE:
+            gpus, cpu, memory, slots = self.free_gpus, self.free_cpu, self.free_memory, self.free_pods
         else:
             has, external = self.node.capacity, self.node.external
             gpus, cpu, memory, slots = has.gpus, has.cpu, has.memory, has.pods
-            if room is DRAINED:
+            if view is DRAINED:
                 gpus, cpu = gpus - external.gpus, cpu - external.cpu
                 memory, slots = memory - external.memory, slots - external.pods
         taken = beside
-        if room is AT_ONCE and (self.terminating or self.siblings):
+        if view is AT_ONCE and (self.terminating or self.siblings):
             elsewhere = [other for sibling in self.siblings for other in sibling.terminating]
             taken = [*beside, *self.terminating, *elsewhere]
             gpus += self.gpus_of(elsewhere)  # theirs are of another flavor
         for other in taken:
-            gpus -= self.size if other.exclusive else other.gpus
+            gpus -= self.total_gpus if other.exclusive else other.gpus
             cpu, memory, slots = (
                 cpu - other.cpu,
                 memory - other.memory,
                 slots - (self.all_pods if other.exclusive else 1),
             )
         for other in gone:
-            gpus += self.size if other.exclusive else other.gpus
+            gpus += self.total_gpus if other.exclusive else other.gpus
             cpu, memory, slots = (
                 cpu + other.cpu,
                 memory + other.memory,
@@ -124,7 +126,7 @@ class Host:
 
         count = gpus // pods.gpus if pods.gpus else slots
         if pods.exclusive:
-            count = min(count, int(gpus == self.size and slots >= self.all_pods))
+            count = min(count, int(gpus == self.total_gpus and slots >= self.all_pods))
         if pods.cpu and cpu < count * pods.cpu:
             count = cpu // pods.cpu
         if pods.memory and memory < count * pods.memory:
@@ -132,43 +134,48 @@ class Host:
         if slots < count:
             count = slots
         for name, amount in pods.extra:
-            count = min(count, (self._extra_in(room, name) - _total(taken, name) + _total(gone, name)) // amount)
+            count = min(count, (self._extra_in(view, name) - _total(taken, name) + _total(gone, name)) // amount)
         if pods.max_per_node is not None:
             count = min(count, pods.max_per_node - beside.count(pods))
         return count if count > 0 else 0
 
-    def fits(self, workers: Workers, room: CapacityView = PLANNED, gone: Workers = ()) -> bool:
+    def fits(self, workers: Workers, view: CapacityView = PLANNED, gone: Workers = ()) -> bool:
         """Returns whether all these workers of one job fit together."""
         if workers[0] is workers[-1] and workers.count(workers[0]) == len(workers):
-            return self.slots(workers[0], room, (), gone) >= len(workers)
+            return self.slots(workers[0], view, (), gone) >= len(workers)
         placed: list[PodSet] = []
         for pods, group in groupby(sorted(workers, key=lambda pods: (-pods.gpus, pods.name))):
             alike = list(group)
-            if self.slots(pods, room, placed, gone) < len(alike):
+            if self.slots(pods, view, placed, gone) < len(alike):
                 return False
             placed += alike
         return True
 
     def is_overbooked(self, pods: PodSet) -> bool:
         """Returns whether the node is over capacity in a resource that these workers use."""
-        if self.pods < 0 or pods.gpus > 0 > self.gpus or pods.cpu > 0 > self.cpu or pods.memory > 0 > self.memory:
+        if (
+            self.free_pods < 0
+            or pods.gpus > 0 > self.free_gpus
+            or pods.cpu > 0 > self.free_cpu
+            or pods.memory > 0 > self.free_memory
+        ):
             return True
-        return any(self.extra.get(name, 0) < 0 for name, _ in pods.extra)
+        return any(self.free_extra.get(name, 0) < 0 for name, _ in pods.extra)
 
     def occupy_extras(self, pods: PodSet, sign: int) -> None:
         """Takes (+1) or frees (-1) a worker's extended resources, and its CPU and memory in other flavors."""
         for host in (self, *self.siblings):
             for name, amount in pods.extra:
-                host.extra[name] = host.extra.get(name, on_every_node(name)) - sign * amount
+                host.free_extra[name] = host.free_extra.get(name, on_every_node(name)) - sign * amount
         for sibling in self.siblings:
-            sibling.cpu -= sign * pods.cpu
-            sibling.memory -= sign * pods.memory
-            sibling.pods -= sign * (self.all_pods if pods.exclusive else 1)
+            sibling.free_cpu -= sign * pods.cpu
+            sibling.free_memory -= sign * pods.memory
+            sibling.free_pods -= sign * (self.all_pods if pods.exclusive else 1)
 
-    def _extra_in(self, room: CapacityView, name: str) -> int:
-        if room is PLANNED or room is AT_ONCE:
-            return self.extra.get(name, on_every_node(name))
-        return offered(self.node.capacity, name) - (self.node.external[name] if room is DRAINED else 0)
+    def _extra_in(self, view: CapacityView, name: str) -> int:
+        if view is PLANNED or view is AT_ONCE:
+            return self.free_extra.get(name, on_every_node(name))
+        return offered(self.node.capacity, name) - (self.node.external[name] if view is DRAINED else 0)
 
 
 def _total(workers: Workers, resource: str) -> int:
@@ -184,15 +191,15 @@ class OneTenantHost(Host):
         super().__init__(node, order)
         self.tenants: Counter[str] = Counter()  # workers that have GPUs
 
-    def slots(self, pods: PodSet, room: CapacityView = PLANNED, beside: Workers = (), gone: Workers = ()) -> int:
+    def slots(self, pods: PodSet, view: CapacityView = PLANNED, beside: Workers = (), gone: Workers = ()) -> int:
         def of_others(workers: Workers) -> int:
             return sum(other.tenant != pods.tenant for other in workers if other.gpus)
 
-        if pods.gpus and room in (PLANNED, AT_ONCE):
+        if pods.gpus and view in (PLANNED, AT_ONCE):
             others = self.tenants.total() - self.tenants[pods.tenant] - of_others(gone)
-            if others or (room is AT_ONCE and of_others(self.terminating)):
+            if others or (view is AT_ONCE and of_others(self.terminating)):
                 return 0
-        return super().slots(pods, room, beside, gone)
+        return super().slots(pods, view, beside, gone)
 
     def is_overbooked(self, pods: PodSet) -> bool:
         return super().is_overbooked(pods) or (pods.gpus > 0 and len(+self.tenants) > 1)
@@ -218,20 +225,20 @@ class ZonedHost(Host):
 
     @property
     def zones_fit(self) -> bool:
-        return all(fit_in_worst_case(zones, self._pending_sizes(zones), self.gpus) for zones in self.node.zones)
+        return all(fit_in_worst_case(zones, self._pending_sizes(zones), self.free_gpus) for zones in self.node.zones)
 
-    def slots(self, pods: PodSet, room: CapacityView = PLANNED, beside: Workers = (), gone: Workers = ()) -> int:
-        count = super().slots(pods, room, beside, gone)
+    def slots(self, pods: PodSet, view: CapacityView = PLANNED, beside: Workers = (), gone: Workers = ()) -> int:
+        count = super().slots(pods, view, beside, gone)
         if not (count and pods.gpus):
             return count
-        if room in (DRAINED, EMPTY):
+        if view in (DRAINED, EMPTY):
             for zones in (zones for zones in self.node.zones if is_zone_bound(zones, pods)):
                 bound = [other.gpus for other in beside if is_zone_bound(zones, other)]
                 count = min(count, sum(size // max([pods.gpus, *bound]) for size in zones.sizes) - len(bound))
             return max(0, count)
-        free = self.gpus + self.gpus_of(gone) - self.gpus_of(beside)
+        free = self.free_gpus + self.gpus_of(gone) - self.gpus_of(beside)
         count = self._within_zones(pods, count, free, beside, gone)
-        if room is AT_ONCE and self.terminating:
+        if view is AT_ONCE and self.terminating:
             count = self._within_zones(pods, count, free - self.gpus_of(self.terminating), beside, gone)
         return count
 
@@ -251,7 +258,7 @@ class ZonedHost(Host):
             own = [pods.gpus] * is_zone_bound(zones, pods)
             if own and pods.job_id in self.allocated:  # a move within this node would be mistaken for no move
                 return 0
-            # otherwise the zones are overcommitted already, and this worker makes no difference
+            # A worker that needs no zone is not refused for zones that are overcommitted already.
             if own or fit_in_worst_case(zones, awaited, free):
                 while count and not fit_in_worst_case(zones, awaited + own * count, free - count * pods.gpus):
                     count -= 1
@@ -276,11 +283,11 @@ def fit_in_worst_case(zones: Zones, workers: Sequence[int], spare: int) -> bool:
     if not workers:
         return True
     free, widest = spare + sum(workers), max(workers)
-    return len(workers) <= max(_places(counts, sum(counts) - free, widest) for counts in (zones.free, zones.sizes))
+    return len(workers) <= max(_count_slots(counts, sum(counts) - free, widest) for counts in (zones.free, zones.sizes))
 
 
-def _places(counts: Iterable[int], taken: int, width: int) -> int:
-    """Counts the places left for workers of this width once `taken` GPUs have gone, in the worst case."""
+def _count_slots(counts: Iterable[int], taken: int, width: int) -> int:
+    """Counts the slots left for workers of this width once `taken` GPUs have gone, in the worst case."""
     # Each cost is the GPUs that others must take to remove one slot. A zone's first slot takes the fewest.
     costs = sorted(width if place else count % width + 1 for count in counts for place in range(count // width))
     left = len(costs)

@@ -22,36 +22,38 @@ class PoolState:
     def __init__(self, pool: Pool, nodes: Iterable[Node], cpu_nodes: "PoolState | None" = None) -> None:
         """Indexes the nodes. `cpu_nodes` holds the nodes without GPUs, which all pools share."""
         self.pool, self.name, self.cpu_nodes = pool, pool.name, cpu_nodes
-        self.others = [cpu_nodes] if cpu_nodes else []  # where else its jobs' nodes may be found
+        self.others = [cpu_nodes] if cpu_nodes else []  # the other pools in which its jobs' nodes may be found
         ordered = sorted(nodes, key=lambda node: (node.domains, node.name))
-        self.host_type: type[Host] = OneTenantHost if pool.part_of and pool.one_tenant_a_node else Host
+        self.host_type: type[Host] = OneTenantHost if pool.flavor_of and pool.one_tenant_per_node else Host
         if any(node.zones for node in ordered):
             self.host_type = ZonedHost
         self.hosts = {node.name: self.host_type(node, order) for order, node in enumerate(ordered)}
-        self.quota_pool = pool.part_of or pool.name  # the pool whose quotas hold here
+        self.quota_pool = pool.flavor_of or pool.name  # the pool whose quotas hold here
         self.schedulable = [host for host in self.hosts.values() if host.node.schedulable]
         self.under_maintenance = [host for host in self.hosts.values() if host.node.maintenance]
-        self.max_node_gpus = max((host.size for host in self.hosts.values()), default=0)
+        self.max_node_gpus = max((host.total_gpus for host in self.hosts.values()), default=0)
         self.total = Resources(
-            gpus=sum(max(0, host.gpus) for host in self.schedulable),
-            cpu=sum(max(0, host.cpu) for host in self.schedulable),
-            memory=sum(max(0, host.memory) for host in self.schedulable),
+            gpus=sum(max(0, host.free_gpus) for host in self.schedulable),
+            cpu=sum(max(0, host.free_cpu) for host in self.schedulable),
+            memory=sum(max(0, host.free_memory) for host in self.schedulable),
         )
         # The size of the whole quota pool, against which shares are measured.
-        self.measure = self.total | {"gpus": self.total.gpus + sum(host.node.split for host in self.schedulable)}
-        self.cards = sum(host.size + host.node.split for host in self.hosts.values())
+        self.quota_pool_total = self.total | {
+            "gpus": self.total.gpus + sum(host.node.split for host in self.schedulable)
+        }
+        self.cards = sum(host.total_gpus + host.node.split for host in self.hosts.values())
         self.free_gpus = 0
         self.free_in: dict[str, int] = defaultdict(int)  # GPUs by domain
         self.migration_cost_in: dict[str, int] = defaultdict(int)
         self.changed: set[Host] = set()  # since the free-capacity index was last refreshed
         self.spans_when_empty: dict[Hashable, list[int]] = {}  # by gang; `placement.topology` fills it
         self._index: FreeCapacity | None = None
-        self._relatives: list[PoolState] = []  # its pool and the flavors of that
+        self._relatives: list[PoolState] = []  # the parent pool and its other flavors, which share its nodes
         self._classes: dict[frozenset[str] | None, list[NodeClass]] = {}  # by `Role.nodes`
         self._capacities: dict[WorkerShape, Capacity] = {}
         self._domain_sizes: dict[Capacity, list[list[int]]] = {}
         for host in self.schedulable:
-            self._count_free(host, max(0, host.gpus))
+            self._count_free(host, max(0, host.free_gpus))
 
     @cached_property
     def domains(self) -> list[dict[str, list[Host]]]:
@@ -102,11 +104,11 @@ class PoolState:
                 found.setdefault(host, []).append(pods)
         return found
 
-    def fits(self, job: Job, nodes: tuple[str, ...], room: CapacityView = PLANNED) -> bool:
+    def fits(self, job: Job, nodes: tuple[str, ...], view: CapacityView = PLANNED) -> bool:
         """Returns whether all these nodes, in rank order, exist, suit their workers and have capacity for them."""
         by_host = self.workers_by_host(job, nodes)
         return sum(map(len, by_host.values())) == len(nodes) and all(
-            all(map(host.suits, workers)) and host.fits(workers, room) for host, workers in by_host.items()
+            all(map(host.suits, workers)) and host.fits(workers, view) for host, workers in by_host.items()
         )
 
     def devices(self, job: Job) -> int:
@@ -120,7 +122,9 @@ class PoolState:
     def open_gpus(self, now: float) -> int:
         """Counts the GPUs on nodes that are neither out of service nor under maintenance."""
         closed = (host for host in self.under_maintenance if host.node.schedulable and not host.is_open(now, now + 1))
-        return self.measure.gpus - sum(max(0, host.size - host.node.external.gpus) + host.node.split for host in closed)
+        return self.quota_pool_total.gpus - sum(
+            max(0, host.total_gpus - host.node.external.gpus) + host.node.split for host in closed
+        )
 
     def classes(self, among: frozenset[str] | None = None) -> list[NodeClass]:
         """Returns the classes of alike nodes in the pool, or among the nodes that a `Role.nodes` names."""
@@ -157,7 +161,7 @@ class PoolState:
             hosts = (
                 host for pool_state in self.usable_pools(pods) for host in pool_state.schedulable if host.suits(pods)
             )
-            return any(places >= pods.count for places in accumulate(host.slots(pods, DRAINED) for host in hosts))
+            return any(slots >= pods.count for slots in accumulate(host.slots(pods, DRAINED) for host in hosts))
 
         return job.total_gpus <= self.total.gpus and all(
             self.slots_when_empty(pods) >= pods.count and has_room(pods) for pods in job.pod_sets(self.name)
@@ -197,13 +201,13 @@ class PoolState:
 
     def withhold(self, host: Host, gpus: int) -> None:
         """Takes this many of a node's free GPUs out of use. `Snapshot.trial` does not undo this."""
-        host.gpus -= gpus
+        host.free_gpus -= gpus
         self._count_free(host, -gpus)
         self.changed.add(host)
 
     def join(self, quota_pool: "PoolState", relatives: Iterable["PoolState"]) -> None:
         """Makes this a flavor of `quota_pool`. Nothing may run yet on the nodes that it shares with `relatives`."""
-        self.measure, self.cards = quota_pool.measure, quota_pool.cards
+        self.quota_pool_total, self.cards = quota_pool.quota_pool_total, quota_pool.cards
         for relative in relatives:
             self._relatives.append(relative)
             relative._relatives.append(self)
@@ -218,11 +222,11 @@ class PoolState:
                 if other := next((each for each in self.others if name in each.hosts), None):
                     other._occupy(pods, (name,), sign, migration_cost)
                 continue
-            before = host.gpus
-            host.gpus -= sign * (host.size if pods.exclusive else pods.gpus)
-            host.cpu -= sign * pods.cpu
-            host.memory -= sign * pods.memory
-            host.pods -= sign * host.all_pods if pods.exclusive else sign
+            before = host.free_gpus
+            host.free_gpus -= sign * (host.total_gpus if pods.exclusive else pods.gpus)
+            host.free_cpu -= sign * pods.cpu
+            host.free_memory -= sign * pods.memory
+            host.free_pods -= sign * host.all_pods if pods.exclusive else sign
             if pods.extra or host.tracks_extras:
                 host.occupy_extras(pods, sign)
                 for relative in self._relatives:
@@ -232,7 +236,7 @@ class PoolState:
                 host.migration_cost += migration_cost
                 for domain in host.path:
                     self.migration_cost_in[domain] += migration_cost
-            self._count_free(host, (host.gpus if host.gpus > 0 else 0) - (before if before > 0 else 0))
+            self._count_free(host, (host.free_gpus if host.free_gpus > 0 else 0) - (before if before > 0 else 0))
             self.changed.add(host)
 
     def _count_free(self, host: Host, more: int) -> None:

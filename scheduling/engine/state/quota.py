@@ -16,20 +16,20 @@ class Account:
 
     def __init__(self, tenant: str, quota: Quota, parent: "Account | None") -> None:
         self.tenant, self.quota, self.parent = tenant, quota, parent
-        # From the top; the pool's own is not in it.
+        # The accounts from the top department down to this one, without the pool's root account.
         self.path: tuple[Account, ...] = (*parent.path, self) if parent else ()
         self.children: list[Account] = []
         self.guaranteed = quota.guaranteed  # less than the quota's while the pool is short
         self.unlendable = 0  # the part of the guarantee that is not lent
-        self.used: float = 0  # whole, unless it holds slices
+        self.used: float = 0  # GPUs, in which a slice counts as a fraction
         self.cpu = self.memory = 0  # of workers that have GPUs
         self.non_borrowing: float = 0  # used by tiers that cannot borrow
         self.terminating: float = 0  # still held by stopping jobs
         self.committed: float = 0  # used, plus the idle GPUs that tenants below do not lend
         self.unlendable_below: float = 0  # what is committed when nothing runs
-        self.runs: dict[int, Run] = {}  # a team's, without those that are stopping
+        self.runs: dict[int, Run] = {}  # only in a team's account, and without stopping runs
         self.holds: dict[int, Hold] = {}  # a team's
-        self.by_priority: dict[int, float] = defaultdict(int)  # the GPUs of those runs
+        self.by_priority: dict[int, float] = defaultdict(int)  # the GPUs of `runs`, by tier priority
 
     @property
     def borrowed(self) -> float:
@@ -101,12 +101,12 @@ class Ledger:
         self._children: dict[str | None, list[Tenant]] = defaultdict(list)
         for tenant in self.tenants.values():
             self._children[tenant.parent].append(tenant)
-        for pool in (name for name, pool_state in pool_states.items() if not pool_state.pool.part_of):
+        for pool in (name for name, pool_state in pool_states.items() if not pool_state.pool.flavor_of):
             root = self.roots[pool] = Account("", Quota(), None)
             self.accounts[pool] = {}
             promised = sum(self._add_account(tenant, pool, root).guaranteed for tenant in self._children[None])
             self._scale_guarantees(pool, promised, self._sizes[pool])
-        for flavor in (pool_state for pool_state in pool_states.values() if pool_state.pool.part_of):
+        for flavor in (pool_state for pool_state in pool_states.values() if pool_state.pool.flavor_of):
             self.share_accounts(flavor)
         self._capped = {
             name: [tenant for tenant in self._ancestors(name) if _has_caps(tenant) or tenant.lead_caps]
@@ -161,8 +161,8 @@ class Ledger:
         gpus = committed = sign * self.pool_states[pool].charge(job)
         cpu = memory = 0
         for role in job.roles[pool]:
-            if (asks := role.resources).gpus:  # the others are mostly on nodes outside the pool
-                cpu, memory = cpu + sign * role.count * asks.cpu, memory + sign * role.count * asks.memory
+            if (requests := role.resources).gpus:  # workers without GPUs mostly run outside the pool
+                cpu, memory = cpu + sign * role.count * requests.cpu, memory + sign * role.count * requests.memory
         account: Account | None = self.accounts[pool][job.tenant]
         while account:
             account.used += gpus
@@ -187,7 +187,7 @@ class Ledger:
         held = team.used if job.tier.can_borrow else team.non_borrowing
         return held + self.pool_states[pool].charge(job) <= team.guaranteed and job.total_gpus > 0
 
-    def within_a_department(self, job: Job, pool: str) -> bool:
+    def within_department_guarantee(self, job: Job, pool: str) -> bool:
         """Returns whether the guarantee of a department above the job's team covers the job."""
         wanted, above = self.pool_states[pool].charge(job), self.accounts[pool][job.tenant].parent
         while above and above.parent and job.total_gpus:
@@ -242,7 +242,7 @@ class Ledger:
 
         That earns a gang an earlier turn, so a cap that the team's own lead sets does not count.
         """
-        size = self.pool_states[pool].measure.gpus
+        size = self.pool_states[pool].quota_pool_total.gpus
         limits = (account.quota.limit for account in self.account(job, pool).path)
         is_capped = any(map(_has_caps, self._capped[job.tenant]))
         return is_capped or any(limit is not None and limit < size for limit in limits)
@@ -325,7 +325,7 @@ class Ledger:
                 )
             for key, room in () if job.has_pods else tenant.namespace_room.items():
                 if key == settings.gpu_resource:
-                    if not settings.part_of:  # a ResourceQuota counts slices under other names
+                    if not settings.flavor_of:  # a ResourceQuota counts slices under other names
                         caps.append(((name, QuotaRule.NAMESPACE_GPUS, "gpus", key), job.total_gpus, room))
                 elif key != "gpus":
                     rule = IN_NAMESPACE.get(key, QuotaRule.NAMESPACE_RESOURCE)

@@ -50,18 +50,16 @@ class Snapshot:
         self.pool_states = {
             pool.name: PoolState(pool, (node for node in nodes if node.pool == pool.name), self.cpu_nodes)
             for pool in pools
-            if not pool.part_of
+            if not pool.flavor_of
         }
         for pool_state in self.pool_states.values():
             pool_state.others += [other for other in self.pool_states.values() if other is not pool_state]
-        self.node_count = sum(
-            len(pool_state.hosts) for pool_state in self.pool_states.values()
-        )  # of those that have GPUs
+        self.node_count = sum(len(each.hosts) for each in self.pool_states.values())  # only nodes with GPUs
         self.ledger = Ledger(tenants, self.pool_states, now)
-        for flavor in (pool for pool in pools if pool.part_of):
+        for flavor in (pool for pool in pools if pool.flavor_of):
             self.open_flavor(flavor, (node for node in nodes if node.pool == flavor.name))
         self.withheld: dict[tuple[str, str], int] = {}  # GPUs that nobody may be given, by pool and node
-        self.waiting: dict[int, Job] = {}  # neither running nor holding a place
+        self.waiting: dict[int, Job] = {}  # the jobs that have neither a run nor a hold
         self.queues: dict[tuple[str, Hashable], list[Job]] = {}  # the same jobs by team and shape, oldest first
         # The oldest of each shape, by pool and team, in order of seniority.
         self.team_heads: dict[str, dict[str, list[Job]]] = defaultdict(partial(defaultdict, list))
@@ -73,16 +71,14 @@ class Snapshot:
         # The next four leave out the runs that are stopping.
         self.spread_out: dict[int, Run] = {}  # gangs that span more domains than they need
         self.without_gpus: dict[int, Run] = {}  # jobs that have no GPUs, and have a worker on a node that has some
-        self.runs_by_end_time: list[
-            tuple[float, int, Run]
-        ] = []  # those with a time limit, in the order in which they reach it
+        self.runs_by_end_time: list[tuple[float, int, Run]] = []  # runs with a time limit, as (end, job id, run)
         self.backfilling: dict[int, dict[int, Run]] = {}  # by the job whose reservation they borrow
         self.holds: dict[int, Hold] = {}
-        self.periodic_pass_at = -inf
+        self.periodic_cycle_at = -inf  # the time of the last periodic cycle
         self.reserved_for: Mapping[str, int] = {}  # by pool, the job that has its reservation
         self._undo: list[tuple[Callable[[Any, int], None], Any, int]] | None = None
 
-    # These five, with `runs`, `holds`, `waiting` and `withheld`, are the plain values that the verifier reads.
+    # The next five members, with `runs`, `holds`, `waiting` and `withheld`, make up `verify.inputs.ClusterState`.
 
     @property
     def tenants(self) -> Mapping[str, Tenant]:
@@ -121,21 +117,21 @@ class Snapshot:
     def withhold_free_gpus(self, pool: str, name: str) -> None:
         """Keeps a node's free GPUs from all jobs, at no charge to anyone. `trial` does not undo this."""
         host = self.pool_states[pool].hosts[name]
-        self.withheld[pool, name] = self.withheld.get((pool, name), 0) + max(0, host.gpus)
-        self.pool_states[pool].withhold(host, max(0, host.gpus))
+        self.withheld[pool, name] = self.withheld.get((pool, name), 0) + max(0, host.free_gpus)
+        self.pool_states[pool].withhold(host, max(0, host.free_gpus))
 
     def open_flavor(self, flavor: Pool, nodes: Iterable[Node] = ()) -> None:
         """Adds a flavor to its pool. `trial` does not undo this.
 
         A flavor that has nodes must be added before any run.
         """
-        pool_state, quota_pool = PoolState(flavor, nodes, self.cpu_nodes), self.pool_states[flavor.part_of]
+        pool_state, quota_pool = PoolState(flavor, nodes, self.cpu_nodes), self.pool_states[flavor.flavor_of]
         pool_state.join(quota_pool, [quota_pool, *self.flavors_of(quota_pool.name)])
         self.pool_states[flavor.name] = pool_state
         self.ledger.share_accounts(pool_state)
 
     def flavors_of(self, pool: str) -> list[PoolState]:
-        return [pool_state for pool_state in self.pool_states.values() if pool_state.pool.part_of == pool]
+        return [pool_state for pool_state in self.pool_states.values() if pool_state.pool.flavor_of == pool]
 
     def hosts_under_maintenance(self) -> list[Host]:
         """Returns the hosts, with GPUs or without, that have a maintenance window now or later."""
@@ -229,7 +225,7 @@ class Snapshot:
                 for stop in decision.stops:
                     run = self.give_notice(stop.job)
                     if stop.destination:
-                        self.add_hold(Hold(run.restart, run.pool, stop.destination, now))
+                        self.add_hold(Hold(run.job_on_restart, run.pool, stop.destination, now))
                 if decision.job in self.waiting:
                     self.add_hold(Hold(self._take(decision.job), decision.pool, decision.nodes, now))
             case Release():
@@ -239,17 +235,17 @@ class Snapshot:
             case Drain():
                 self.give_notice(decision.job)
 
-    def is_periodic_pass_due(self, now: float) -> bool:
-        return now - self.periodic_pass_at >= self.tuning.periodic_pass_every
+    def is_periodic_cycle_due(self, now: float) -> bool:
+        return now - self.periodic_cycle_at >= self.tuning.periodic_cycle_every
 
-    def is_full_pass_due(self, now: float) -> bool:
-        """Returns whether this cycle is the first periodic one in a `full_pass_every` period of the clock."""
-        return self.is_periodic_pass_due(now) and self.periodic_pass_at < now - now % self.tuning.full_pass_every
+    def is_full_cycle_due(self, now: float) -> bool:
+        """Returns whether this cycle is the first periodic one in a `full_cycle_every` period of the clock."""
+        return self.is_periodic_cycle_due(now) and self.periodic_cycle_at < now - now % self.tuning.full_cycle_every
 
     def remember(self, plan: Plan, now: float) -> None:
         """Stores the state that one cycle's plan hands to the next. `trial` does not undo this."""
-        self.periodic_pass_at, self.reserved_for = (
-            now if plan.was_periodic else self.periodic_pass_at,
+        self.periodic_cycle_at, self.reserved_for = (
+            now if plan.was_periodic else self.periodic_cycle_at,
             plan.reserved_for,
         )
 

@@ -67,11 +67,11 @@ class _Verifier:
         yield
         self._change(before, placed())
 
-    def _change(self, gone: Sequence[Placed], come: Sequence[Placed]) -> None:
+    def _change(self, gone: Sequence[Placed], added: Sequence[Placed]) -> None:
         for placed in gone:
             self.occupancy.remove(placed)
             self.usage.add(placed, -1)
-        for placed in come:
+        for placed in added:
             self.occupancy.add(placed)
             self.usage.add(placed)
 
@@ -106,12 +106,12 @@ class _Verifier:
     def _check_claim(self, claim: Claim) -> None:
         victims = {stop.job: self._running(stop.job) for stop in claim.stops}
         require(len(victims) == len(claim.stops), claim.job, "would stop a job twice")
-        relocating = claim.job in victims
-        require(relocating or claim.job in self.cluster.waiting, claim.job, "is not waiting")
-        job = victims[claim.job].job if relocating else self.cluster.waiting[claim.job]
+        consolidating = claim.job in victims
+        require(consolidating or claim.job in self.cluster.waiting, claim.job, "is not waiting")
+        job = victims[claim.job].job if consolidating else self.cluster.waiting[claim.job]
         require(claim.pool in job.roles, job.id, f"does not accept {claim.pool}")
         moves = {
-            stop.job: Hold(victims[stop.job].restart, claim.pool, stop.destination, self.now)
+            stop.job: Hold(victims[stop.job].job_on_restart, claim.pool, stop.destination, self.now)
             for stop in claim.stops
             if stop.destination
         }
@@ -120,7 +120,12 @@ class _Verifier:
         is_within_guarantee = self._is_entitled(job, claim.pool)
         for stop in claim.stops:
             self._check_rule(
-                job, claim.pool, stop, victims[stop.job], relocating=relocating, is_within_guarantee=is_within_guarantee
+                job,
+                claim.pool,
+                stop,
+                victims[stop.job],
+                consolidating=consolidating,
+                is_within_guarantee=is_within_guarantee,
             )
             self.occupancy.remove(victims[stop.job])
             if not stop.destination:  # a job that is moved keeps its quota
@@ -130,7 +135,7 @@ class _Verifier:
             short = self.occupancy.shortage(hold, _stays)
             require(not short, hold.job.id, f"does not fit: it is short of {short}")
             self.occupancy.add(hold)
-        if not relocating:
+        if not consolidating:
             self._check_quota(job, claim.pool, stopping=False, holds=True)
         reclaimed = {stop.job: victims[stop.job] for stop in claim.stops if stop.reason is PreemptionReason.RECLAIM}
         past = max(self._past_guarantees(job, claim.pool, list(reclaimed.values())), default=0)
@@ -153,7 +158,7 @@ class _Verifier:
                 self.usage.add(victim)
 
     def _check_rule(
-        self, job: Job, pool: str, stop: Stop, run: Run, *, relocating: bool, is_within_guarantee: bool
+        self, job: Job, pool: str, stop: Stop, run: Run, *, consolidating: bool, is_within_guarantee: bool
     ) -> None:
         """Checks that the stop's rule allows this victim, with the earlier victims gone."""
         victim, usage = run.job, self.usage
@@ -179,18 +184,20 @@ class _Verifier:
             case PreemptionReason.RECLAIM if not victim.total_gpus:
                 is_allowed = is_within_guarantee and not (is_teammate and victim.tier.priority > job.tier.priority)
             case PreemptionReason.RECLAIM:
-                protected = usage.held(victim.tenant, Measure(pool=usage.quota_pool(pool), only_protected=True))
-                is_exposed = victim.tier.preemptible or protected + usage.slack > usage.guarantee(victim.tenant, pool)
-                is_allowed = is_exposed and self._borrows(job, run)
+                non_borrowing = usage.held(victim.tenant, Measure(pool=usage.quota_pool(pool), only_non_borrowing=True))
+                is_reclaimable = victim.tier.preemptible or non_borrowing + usage.slack > usage.guarantee(
+                    victim.tenant, pool
+                )
+                is_allowed = is_reclaimable and self._borrows(job, run)
         require(
-            is_allowed and (stop.reason is PreemptionReason.MOVE or not relocating),
+            is_allowed and (stop.reason is PreemptionReason.MOVE or not consolidating),
             victim.id,
             f"cannot be stopped for {stop.reason}",
         )
 
     def _is_entitled(self, job: Job, pool: str) -> bool:
         usage = self.usage
-        gpus = Measure(pool=usage.quota_pool(pool), only_protected=not job.tier.can_borrow)
+        gpus = Measure(pool=usage.quota_pool(pool), only_non_borrowing=not job.tier.can_borrow)
         after = usage.held(job.tenant, gpus) + usage.amount(job, pool, gpus)
         return after <= usage.guarantee(job.tenant, pool) + usage.slack
 

@@ -12,10 +12,10 @@ class Violation(Exception):
     """A decision breaks an invariant: the state has changed since it was planned, or the planner has a bug."""
 
 
-def require(holds: object, job_id: int, otherwise: str) -> None:
+def require(condition: object, job_id: int, message: str) -> None:
     """Raises `Violation` unless the condition is true."""
-    if not holds:
-        raise Violation(f"job {job_id} {otherwise}")
+    if not condition:
+        raise Violation(f"job {job_id} {message}")
 
 
 class ClusterState(Protocol):

@@ -83,7 +83,7 @@ class Occupancy:
             if taken + sum(role.resources.gpus for _, role in with_gpus) > node.capacity.gpus:
                 return "GPUs"
             pool = self.pools[placed.pool]
-            if pool.part_of and pool.one_tenant_a_node and len({each.job.tenant for each, _ in with_gpus}) > 1:
+            if pool.flavor_of and pool.one_tenant_per_node and len({each.job.tenant for each, _ in with_gpus}) > 1:
                 return "time slices that no other team shares"
         for resource in dict.fromkeys(resource for role in roles for resource in role.resources if resource != "gpus"):
             used = node.external[resource] + sum(role.resources[resource] for _, role, _ in everyone)

@@ -15,7 +15,7 @@ class Measure(NamedTuple):
     resource: str = "gpus"  # as charged, so that a slice is a part of one
     pool: str | None = None  # with its flavors; None: all
     owner: str | None = None  # None: all
-    only_protected: bool = False  # of tiers that cannot borrow
+    only_non_borrowing: bool = False  # of tiers that cannot borrow
     in_namespace: bool = False  # as a ResourceQuota counts it
 
 
@@ -25,7 +25,7 @@ class Usage:
     def __init__(self, cluster: ClusterState) -> None:
         self.cluster, self.tenants, self.pools = cluster, cluster.tenants, cluster.pools
         # Slices add up inexactly, so a sum that is this near to a bound may be on either side of it.
-        self.slack = 1e-6 if any(pool.part_of for pool in self.pools.values()) else 0
+        self.slack = 1e-6 if any(pool.flavor_of for pool in self.pools.values()) else 0
         self._placed: dict[str, list[Placed]] = defaultdict(list)  # by team
         for placed in runs_and_holds(cluster):
             self._placed[placed.job.tenant].append(placed)
@@ -56,18 +56,18 @@ class Usage:
 
     def quota_pool(self, pool: str) -> str:
         """Returns the pool whose quotas hold for this pool or flavor."""
-        return self.pools[pool].part_of or pool
+        return self.pools[pool].flavor_of or pool
 
     def amount(self, job: Job, pool: str, measure: Measure) -> float:
         """Returns what the job, in this pool or flavor, adds to a sum."""
-        resource, quota_pool, owner, only_protected, in_namespace = measure
+        resource, quota_pool, owner, only_non_borrowing, in_namespace = measure
         flavor = self.pools[pool]
-        if (quota_pool and quota_pool != (flavor.part_of or pool)) or (owner and owner != job.owner):
+        if (quota_pool and quota_pool != (flavor.flavor_of or pool)) or (owner and owner != job.owner):
             return 0
-        if (only_protected and job.tier.can_borrow) or (in_namespace and job.has_pods):
+        if (only_non_borrowing and job.tier.can_borrow) or (in_namespace and job.has_pods):
             return 0
         if in_namespace and resource in ("gpus", flavor.gpu_resource):
-            is_counted = resource == flavor.gpu_resource and not flavor.part_of
+            is_counted = resource == flavor.gpu_resource and not flavor.flavor_of
             return job.total_gpus * is_counted
         if resource != "gpus":
             return sum(
@@ -100,7 +100,7 @@ class Usage:
         """Yields the amount by which the job would exceed each quota rule that applies to it, and the rule's name."""
         for tenant, measure, most, rule in self._bounds(job, pool):
             if (more := self.amount(job, pool, measure)) or most < 0:
-                counts_stopping = stopping and not measure.only_protected
+                counts_stopping = stopping and not measure.only_non_borrowing
                 yield (
                     self.held(tenant, measure, stopping=counts_stopping, holds=holds) + more - most,
                     f"{rule} of {tenant}",
@@ -115,7 +115,7 @@ class Usage:
         if self.quota(job.tenant, pool).limit == 0:
             yield job.tenant, gpus, -1, "the lack of quota"
         if not job.tier.can_borrow:
-            yield job.tenant, gpus._replace(only_protected=True), self.guarantee(job.tenant, pool), "the guarantee"
+            yield job.tenant, gpus._replace(only_non_borrowing=True), self.guarantee(job.tenant, pool), "the guarantee"
         for tenant in self.lineage(job.tenant):
             name, quota = tenant.name, self.quota(tenant.name, pool)
             if quota.limit is not None:
@@ -211,5 +211,5 @@ class Usage:
 
 
 def _state(placed: Placed) -> int:
-    """Returns 0 for a running job, 1 for a stopping one and 2 for a held place."""
+    """Returns 0 for a running job, 1 for a stopping one and 2 for a hold."""
     return int(placed.stopping) if isinstance(placed, Run) else 2

@@ -1,3 +1,1 @@
-"""What an admin applies before Fairway can manage a cluster: its RBAC rules, its account, and Kueue's or Volcano's
-settings.
-"""
+"""What an admin applies before Fairway can manage a cluster: RBAC, an account, and Kueue's or Volcano's settings."""

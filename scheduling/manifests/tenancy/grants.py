@@ -32,9 +32,7 @@ class Control:
         return [f"{self._name}={text}" for text in texts if text not in self._allowed]
 
     def expression(self, holder: str) -> str:
-        """Returns a CEL expression for the same list as `beyond_baseline`, on the pod that the API server is
-        validating.
-        """
+        """Returns a CEL expression that computes `beyond_baseline` for the pod that the API server is validating."""
         head, is_list, tail = self.path.partition("[]")
         found = f"{holder}.?{head.replace('.', '.?')}"
         items = f"{found}.orValue([])" if is_list else f"[{found}.orValue('')]"

@@ -1,6 +1,4 @@
-"""Builds the objects of one attempt: the Job that owns the others, its roles' pod templates, its Secret and its
-Service.
-"""
+"""Builds the objects of one attempt: the Job that owns the others, its pod templates, its Secret and its Service."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,6 +1,4 @@
-"""Builds the pods that Fairway creates itself, each pinned to its node and with the DNS name by which the others find
-it.
-"""
+"""Builds the pods that Fairway creates itself, each pinned to its node and with a DNS name for the other workers."""
 
 from scheduling.engine.types import DEFAULT_ROLE
 from scheduling.manifests.desired import PlacedRole, Worker, Workload

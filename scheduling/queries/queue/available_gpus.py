@@ -117,7 +117,7 @@ class _Prober:
         (pods,), until = worker.pod_sets(self.pool), needed_until(worker, self.now, self.snapshot.tuning)
         hosts = [host for host in self.state.schedulable if host.is_usable(pods, self.now, until)]
         free = sum(host.slots(pods) for host in hosts)
-        with_reclaim = min(self.unused_guarantee, sum(host.size for host in hosts)) // pods.gpus
+        with_reclaim = min(self.unused_guarantee, sum(host.total_gpus for host in hosts)) // pods.gpus
 
         def is_allowed(count: int) -> bool:
             return not self.snapshot.ledger.violation(_with_workers(worker, count), self.pool)

@@ -125,7 +125,7 @@ def _describe_start(
     hosts = filter(None, map(state.hosts.get, decision.nodes))  # without the nodes that have no GPUs
     domains = list(dict.fromkeys(host.node.domains[-1] for host in hosts if snapshot.levels))
     text = f"Starts {'now ' * isinstance(decision, Start)}in {state.quota_pool}"
-    text += f" with {state.pool.noun}s" if state.pool.part_of else ""
+    text += f" with {state.pool.noun}s" if state.pool.flavor_of else ""
     if domains and all(domains):
         text += f" on {domains[0]}" if len(domains) == 1 else f" across {len(domains)} {snapshot.levels[-1]}s"
     if borrowed:

@@ -79,7 +79,7 @@ def list_team_queue(actor: Actor, team: Tenant) -> list[QueueEntry]:
 
 
 def preview_reorder(job: Job, values: Any, *, actor: Actor) -> ReorderPreview:
-    """Returns what the engine's next periodic pass would do with the job after this change. Nothing is written."""
+    """Returns what the engine's next periodic cycle would do with the job after this change. Nothing is written."""
     draft, moment = copy(job), timezone.now()
     draft_reorder(draft, values, actor=actor)
     snapshot, now = load_snapshot(job.cluster, moment), moment.timestamp()
@@ -90,7 +90,7 @@ def preview_reorder(job: Job, values: Any, *, actor: Actor) -> ReorderPreview:
     moved = replace(to_engine_job(draft, within=snapshot), **unchanged)
     snapshot.dequeue(queued)
     snapshot.enqueue(moved)
-    snapshot.periodic_pass_at = -inf
+    snapshot.periodic_cycle_at = -inf
     turn = _team_positions(snapshot, moved.tenant, now)[job.pk]
     for decision in plan(snapshot, now).decisions:
         if decision.job == job.pk and isinstance(decision, Start | Claim):

@@ -2,7 +2,7 @@
 
 After cycles have settled the generated queue, each measured one follows 100 changes: 40 running jobs end, 50 are
 submitted and 10 waiting ones are cancelled. The portal's clock moves 5 s between cycles, so that these include the
-engine's periodic passes and the metering of use. The simulated cluster's own work counts in the time.
+engine's periodic cycles and the metering of use. The simulated cluster's own work counts in the time.
 """
 
 import os

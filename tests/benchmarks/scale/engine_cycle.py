@@ -19,7 +19,7 @@ SECONDS_TO_STOP = 30
 class Cycles:
     def __init__(self, cluster, changes):
         self.cluster, self.changes, self.now = cluster, changes, NOW
-        self.holds, self.periodic_pass_at, self.reserved_for = [], -inf, {}
+        self.holds, self.periodic_cycle_at, self.reserved_for = [], -inf, {}
         self.leaves_at = {}
         self.building, self.planning, self.verifying, self.busy = [], [], [], []
         self.decisions = Counter()
@@ -44,7 +44,7 @@ class Cycles:
 
     def snapshot(self):
         snapshot = self.cluster.snapshot(self.now)
-        snapshot.periodic_pass_at, snapshot.reserved_for = self.periodic_pass_at, self.reserved_for
+        snapshot.periodic_cycle_at, snapshot.reserved_for = self.periodic_cycle_at, self.reserved_for
         for hold in self.holds:
             snapshot.add_hold(hold)
         return snapshot
@@ -65,7 +65,7 @@ class Cycles:
 
     def keep(self, snapshot):
         self.cluster.runs, self.cluster.waiting = list(snapshot.runs.values()), list(snapshot.waiting.values())
-        self.holds, self.periodic_pass_at = list(snapshot.holds.values()), snapshot.periodic_pass_at
+        self.holds, self.periodic_cycle_at = list(snapshot.holds.values()), snapshot.periodic_cycle_at
         self.reserved_for = snapshot.reserved_for
 
 

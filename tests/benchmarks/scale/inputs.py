@@ -175,7 +175,7 @@ def running_jobs(cluster, part, sizes=SIZES):
         saved_at = NOW - (NOW - started_at) % job.checkpoint_every if job.checkpoint_every else started_at
         runs.append(Run(job, POOL, tuple(host.name for host in chosen), started_at, saved_at))
         snapshot.add_run(runs[-1])
-        in_use = [host for host in in_use if host.gpus][-40:]
+        in_use = [host for host in in_use if host.free_gpus][-40:]
     chance.shuffle(runs)
     while fleet.free_gpus < (1 - part) * fleet.total.gpus:
         snapshot.remove_run(runs.pop())

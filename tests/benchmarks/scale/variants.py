@@ -164,7 +164,7 @@ def twenty_pools(cluster, chance):
 @variant
 def cards_cut_into_slices(cluster, chance):
     """Partitions four cards on a tenth of the nodes into seven slices, which a third of the waiting jobs want."""
-    flavor = Pool(f"{POOL}/1g.10gb", part_of=POOL, cost=1 / 8, noun="1g.10gb slice")
+    flavor = Pool(f"{POOL}/1g.10gb", flavor_of=POOL, cost=1 / 8, noun="1g.10gb slice")
     cut = {node.name for node in cluster.nodes[: len(cluster.nodes) // 10]}
     whole = [node for node in cluster.nodes if node.name not in cut]
     halves = [replace(n, capacity=n.capacity | {"gpus": 4}, split=4) for n in cluster.nodes if n.name in cut]

@@ -3,7 +3,7 @@
 from scheduling.models import ClusterStatus
 
 
-def test_use_is_metered_each_minute_in_another_cycle_than_the_periodic_pass(world):
+def test_use_is_metered_each_minute_but_not_in_the_periodic_cycle(world):
     metered, swept = set(), set()
     for _ in range(18):
         world.run_for(10, step=10)

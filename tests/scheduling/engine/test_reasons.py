@@ -144,7 +144,7 @@ def reopened(story, is_named=lambda node: True):
 
 def starts(story, job):
     snapshot = story.snapshot()
-    snapshot.periodic_pass_at = story.now
+    snapshot.periodic_cycle_at = story.now
     return any(isinstance(each, Start | Claim) and each.job == job.id for each in plan(snapshot, story.now).decisions)
 
 

@@ -91,22 +91,22 @@ def test_the_indexes_and_the_prefilter_agree_with_an_exhaustive_scan(seed):
                 assert all(map(prefilter.has_room, with_room))
                 above = {"", *(account.tenant for account in snapshot.ledger.accounts[pool][name].path)}
                 over_it = [each for each in all_limits if each.violation.tenant in above]
-                assert Reservations(snapshot, pool, story.now).over(name) == over_it
+                assert Reservations(snapshot, pool, story.now).for_team(name) == over_it
                 for job in (job for job in heads if len(job.roles[pool]) == 1 and job.total_gpus):
                     check_against_every_host(snapshot, job, pool, story.now)
 
 
 def check_against_every_host(snapshot, job, pool, now):
     """Checks that the index finds a placement if one exists, and one in a single domain if such a one exists."""
-    (pods,), fleet = job.pod_sets(pool), snapshot.pool_states[pool]
+    (pods,), pool_state = job.pod_sets(pool), snapshot.pool_states[pool]
     until, places = needed_until(job, now, snapshot.tuning), Counter()
-    for host in (host for host in fleet.hosts.values() if host.is_usable(pods, now, until)):
+    for host in (host for host in pool_state.hosts.values() if host.is_usable(pods, now, until)):
         places.update(dict.fromkeys(enumerate(("", *host.path, host.name)), host.slots(pods)))
     depth = max((depth for (depth, _), count in places.items() if count >= job.workers), default=-1)
     found = place(snapshot, job, pool, now)
     assert bool(found) == (depth > job.level if job.required else depth >= 0)
     if found:
-        assert [1, *spans(map(fleet.hosts.get, found)), len(set(found))][depth] == 1
+        assert [1, *spans(map(pool_state.hosts.get, found)), len(set(found))][depth] == 1
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -34,7 +34,7 @@ def busy_snapshot(chance):
         snapshot.add_run(run)
         snapshot.pool_states["p"].mark_allocated(run)
     for _ in range(chance.randint(1, 4)):
-        asked = chance.choice([{"needs": NUMA}, {"needs": NUMA}, {"wishes": NUMA}, {}])
+        asked = chance.choice([{"needs": NUMA}, {"needs": NUMA}, {"prefers": NUMA}, {}])
         snapshot.enqueue(gang(next(ids), "a", TIER, ("p",), chance.randint(1, 3), chance.randint(1, 4), **asked))
     return snapshot
 

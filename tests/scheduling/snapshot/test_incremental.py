@@ -47,7 +47,9 @@ def contents(snapshot):
         "heads": set(snapshot.heads("h100")),
         "runs": {pk: incremental._get_run_fields(run) for pk, run in snapshot.runs.items()},
         "holds": {pk: (hold.job, hold.nodes) for pk, hold in snapshot.holds.items()},
-        "hosts": {name: (h.gpus, h.cpu, set(h.runs), len(h.terminating), h.node) for name, h in fleet.hosts.items()},
+        "hosts": {
+            name: (h.free_gpus, h.free_cpu, set(h.runs), len(h.terminating), h.node) for name, h in fleet.hosts.items()
+        },
         "tenants": dict(snapshot.tenants),
         "available": [snapshot.ledger.available(team, "h100") for team in ("vision", "speech")],
     }

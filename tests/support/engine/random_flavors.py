@@ -23,7 +23,7 @@ CUTS = (  # of two cards
 
 class SlicedStory(Story):
     def pools(self):
-        whole = Pool(POOL, self.moves, self.fair_share, "H100-80GB", one_tenant_a_node=True)
+        whole = Pool(POOL, self.moves, self.fair_share, "H100-80GB", one_tenant_per_node=True)
         return [whole, *(build_flavor(whole, device) for device in COSTS if device)]
 
 

@@ -75,7 +75,7 @@ class Story:
     waiting: list = field(default_factory=list)
     runs: list = field(default_factory=list)
     holds: list = field(default_factory=list)
-    periodic_pass_at: float = -inf
+    periodic_cycle_at: float = -inf
     reserved_for: dict = field(default_factory=dict)
     ends: dict = field(default_factory=dict)  # by id: when its attempt goes
     lengths: dict = field(default_factory=dict)  # by id: minutes of each attempt, and minutes from notice to exit
@@ -141,7 +141,7 @@ class Story:
         snapshot = Snapshot(
             ("block", "rack"), order(pools), order(self.nodes), order(self.tenants), self.tuning, self.now
         )
-        snapshot.periodic_pass_at, snapshot.reserved_for = self.periodic_pass_at, self.reserved_for
+        snapshot.periodic_cycle_at, snapshot.reserved_for = self.periodic_cycle_at, self.reserved_for
         for run in order(self.runs):
             snapshot.add_run(run)
         for hold in order(self.holds):
@@ -165,7 +165,7 @@ class Story:
             self._record(decision)
         self._keep(snapshot)
         snapshot.remember(decided, self.now)
-        self.periodic_pass_at, self.reserved_for = snapshot.periodic_pass_at, snapshot.reserved_for
+        self.periodic_cycle_at, self.reserved_for = snapshot.periodic_cycle_at, snapshot.reserved_for
         assert self.may_run_out_of_budget or plan(self.snapshot(), self.now).decisions == ()
         return decided
 

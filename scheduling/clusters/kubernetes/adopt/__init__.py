@@ -1,5 +1,4 @@
-"""Jobs that teams create with kubectl under Kueue: finding them, admitting them on the engine's nodes, and stopping
-them.
+"""Finds the jobs that teams create with kubectl under Kueue, admits them on the engine's nodes, and stops them.
 
 Here `workload` is Kueue's Workload object, and `attempt` is Fairway's description of the run.
 """

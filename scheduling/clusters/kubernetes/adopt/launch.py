@@ -105,9 +105,7 @@ class AdoptedLaunch:
         self.labels = {ADOPTED: config.owner, RUN: attempt.ref.key}
 
     def step(self, source: Source) -> None:
-        """Takes the next of three steps: claim the Workload, move it to its pool's queue, and answer the admission
-        check.
-        """
+        """Takes the next of three steps: claim the Workload, move it to its pool's queue, admit it."""
         workload = _get_workload(self.api, source)
         if workload is None or not is_kubectl_gpu_job(workload, self.config.gpu_resources):
             if workload and get_label(workload, RUN) == self.attempt.ref.key:
@@ -168,10 +166,10 @@ class AdoptedLaunch:
                 )
 
     def _dry_run_pods(self, workload: Manifest) -> dict[str, str]:
-        """Dry-runs a pod of each role, and returns the pool's grant label if they need it. Raises if they are refused
-        anyway.
+        """Dry-runs a pod of each role, and returns the pool's grant label if they need it.
 
-        A job that has the label can no longer be edited by its author, so one that needs no grant gets none.
+        Raises if they are refused even with the label. A job that has it can no longer be edited by its author, so one
+        that needs no grant gets none.
         """
         needed = {}
         # A LeaderWorkerSet's pods exist before its admission, so no label can reach them in time.

@@ -67,7 +67,7 @@ PROVISIONING_REQUESTS = _register_kind(autoscaling.API_VERSION, "ProvisioningReq
 DEVICE_CLASSES = _register_kind(dra.API_VERSION, "DeviceClass", "deviceclasses")
 RESOURCE_SLICES = _register_kind(dra.API_VERSION, "ResourceSlice")
 RESOURCE_CLAIMS = _register_kind(dra.API_VERSION, "ResourceClaim")
-CLAIM_TEMPLATES = _register_kind(dra.API_VERSION, "ResourceClaimTemplate")
+_register_kind(dra.API_VERSION, "ResourceClaimTemplate")  # only looked up, by `get_kind`
 NODE_TOPOLOGIES = _register_kind("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
 
 ADMISSION_CHECKS = _register_kind(kueue.API_VERSION, "AdmissionCheck")

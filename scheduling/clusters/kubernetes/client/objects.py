@@ -147,9 +147,7 @@ def run_selector(owner: str, key: str) -> str:
 
 
 def compute_delete_grace(pod: Manifest, grace_s: int) -> int | None:
-    """Returns the grace period to send so that a pod is killed `grace_s` from now, or None if it will be by then
-    anyway.
-    """
+    """Returns the grace period that has a pod killed `grace_s` from now, or None if it will be by then anyway."""
     grace_s = max(1, grace_s)  # with none, it would vanish from the API while its processes still held the GPUs
     if not is_deleting(pod):
         return grace_s

@@ -26,7 +26,6 @@ class DraDevices:
             node: [device for card in cards for device in card.offers(self._claim_of)]
             for node, cards in self.cards.items()
         }
-        self._pools_in_use = {pool for pool, _ in self._claim_of}
 
     def translate_node(self, node: Manifest, model_label: str) -> Manifest:
         """Returns a copy of a node with its GPUs as allocatable resources and labels.

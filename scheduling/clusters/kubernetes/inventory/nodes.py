@@ -181,9 +181,7 @@ def _list_slices(amounts: Amounts, node: Manifest) -> dict[str, str]:
 
 
 def _count_split_cards(node: Manifest, model: str, whole: int, slices: Mapping[str, int]) -> int:
-    """Counts a node's partitioned GPUs: by its label of physical GPUs, or else as the fewest that could hold the
-    slices.
-    """
+    """Counts a node's partitioned GPUs, by its label of physical GPUs or else as the fewest that hold its slices."""
     units = sum(count * device_units(model, device) for device, count in slices.items())
     return max(_read_number_label(node, "nvidia.com/gpu.count") - whole, math.ceil(units / WHOLE)) if slices else 0
 

@@ -1,5 +1,6 @@
-"""Gets a suspended job admitted by Kueue: Kueue reserves the quota, Fairway answers its check, and Kueue resumes the
-job.
+"""Gets a suspended job admitted by Kueue.
+
+Kueue reserves the quota, Fairway answers its admission check, and Kueue resumes the job.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

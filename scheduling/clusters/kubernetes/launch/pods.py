@@ -1,11 +1,4 @@
-"""Creating an attempt's pods, each already pinned to its node, and each at most once.
-
-A pod that is missing may have run and been deleted, and a second one would start from an older checkpoint than the
-rest of its gang. So the Job lists the ranks whose pods have certainly never existed. A step takes them off the list
-before it creates them, and puts back those that it did not get to. If the process dies in between, the run has workers
-that neither exist nor are listed. With no pod at all it is launched once more, since no worker is ahead of another.
-Otherwise the gang is stopped and started again.
-"""
+"""Creates an attempt's pods, each already pinned to its node, and each at most once."""
 
 import time
 from collections import Counter

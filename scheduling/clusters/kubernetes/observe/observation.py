@@ -139,8 +139,7 @@ class ObservationBuilder:
         ]
 
     def _compute_namespace_room(self, others: Sequence[Manifest]) -> dict[str, dict[str, int]]:
-        """Returns what each namespace's tightest ResourceQuota leaves for jobs, after the pods that are not part of
-        one.
+        """Returns what each namespace's tightest ResourceQuota leaves for jobs, after the pods that belong to no job.
 
         A bare Pod that Kueue gated counts among those, because it uses quota while it waits too.
         """

@@ -32,7 +32,7 @@ from tenants.hardware.accelerators import MIG_PREFIX, SHARED, resource_for_devic
 from tenants.hardware.mig_layouts import Layout
 
 PROPAGATION_S = 130  # a kubelet's sync period and its cache's life, at their defaults, and a little more
-STATUSES = {answer.value: answer for answer in PartitionStatus}
+STATUSES = {status.value: status for status in PartitionStatus}
 
 
 @contextmanager

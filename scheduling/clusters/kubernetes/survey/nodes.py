@@ -20,7 +20,7 @@ from tenants.hardware.topology_presets import PRESETS, preset_levels
 
 
 class NodeSets:
-    """The GPU nodes, grouped into sets that are or could become one pool each. `node_set` names them."""
+    """The GPU nodes, grouped into sets that are or could become one pool each. `describe_node_set` names them."""
 
     def __init__(
         self, gpu_nodes: Sequence[Manifest], config: KubernetesConfig, pools: Sequence[DesiredPool] = ()

@@ -28,8 +28,8 @@ def choose_namespace(source: str, candidates: Sequence[str], notes: Notes) -> st
     if not usable:
         notes.add("No namespace that a team may have was found, so each gets a new one", source)
     elif len(candidates) > 1:
-        device_filter = f"{source} ({usable[0]}, of {len(candidates):,})"
-        notes.add("A team has one namespace, so one was chosen among those that use the queue", device_filter)
+        choice = f"{source} ({usable[0]}, of {len(candidates):,})"
+        notes.add("A team has one namespace, so one was chosen among those that use the queue", choice)
     return usable[0] if usable else ""
 
 

@@ -97,8 +97,7 @@ def with_digest(manifest: Manifest) -> Manifest:
 
 
 def project_onto(current: Manifest | None, desired: Manifest) -> object:
-    """Returns the fields of `current` that `desired` has, so that the result equals `desired` unless the object has
-    drifted.
+    """Returns the fields of `current` that `desired` has, which equal `desired` unless the object has drifted.
 
     Fields that the server or others have added are left out, except where they change the meaning: in a list, or in the
     spec of an EXACT kind.

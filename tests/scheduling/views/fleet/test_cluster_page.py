@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from scheduling import tasks
-from scheduling.actions.jobs.adopt import adopt_stray_pod
+from scheduling.actions.jobs.adopt import adopt_unmanaged_pod
 from scheduling.clusters.base import ClusterUnavailable, TenancyChange, UnmanagedPod
 from scheduling.clusters.findings import ok, problem, warning
 from scheduling.clusters.survey import FoundTenant, Survey
@@ -154,7 +154,7 @@ def test_hostile_text_from_the_cluster_stays_text(browser, edge, inspector_resul
 
 def test_an_unmanaged_pod_is_shown_for_a_day_to_admins_and_to_its_team(world, visit, clock):
     stray = UnmanagedPod(RunRef("pod-1", "team-vision"), "sneaky", "image", "node", 1, 1000, 2**30)
-    adopt_stray_pod(world.tenant("vision"), world.pool(), stray, clock.now)
+    adopt_unmanaged_pod(world.tenant("vision"), world.pool(), stray, clock.now)
     Job.objects.update(state="failed", finished_at=clock.now)
 
     def shown_to():
