@@ -21,7 +21,7 @@ class CachedSchemaGenerator(SchemaGenerator):
 
     def get_schema(self, request: Any = None, public: bool = False) -> Any:
         if not self.cached:
-            self.api_version = None  # or the first caller's `?version=` would be everyone's
+            self.api_version = None  # otherwise the first caller's `?version=` would be everyone's
             self.cached.update(super().get_schema(request, public))  # type: ignore[no-untyped-call]
         return self.cached
 

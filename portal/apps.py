@@ -10,7 +10,7 @@ class PortalConfig(AppConfig):
     name = "portal"
 
     def ready(self) -> None:
-        # By default the collector would walk all of a large fleet's jobs several times in each cycle.
+        # By default the garbage collector would walk all of a large fleet's jobs several times in each cycle.
         gc.set_threshold(50_000, 20, 20)
         import_module("portal.celery")
         import_module("portal.notifications.receivers")

@@ -118,7 +118,7 @@ class _Application(BaseApplication):  # type: ignore[misc]  # gunicorn has no ty
         if self.background:
             self.background.stop()
             sys.stderr.flush()
-            os._exit(0)  # an orderly exit would wait for the pool's threads, which are now held for good
+            os._exit(0)  # an orderly exit would wait for the pool's threads, which are now blocked for ever
 
 
 def _exit_with_arbiter(reading_end: int, writing_end: int) -> None:

@@ -13,7 +13,8 @@ from portal.config.datadir import ASSETS, DATABASE_FILE, data_dir, secret_key
 from portal.config.services import read_mail_server
 
 django_stubs_ext.monkeypatch()
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts a thread for each core, which nothing here uses
+# Otherwise NumPy starts a thread for each core, which nothing here uses.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Polars would start a thread for each core of the node, in every process. Its threads do not survive a fork, so no
 # process may run a query and then fork.
 os.environ.setdefault("POLARS_MAX_THREADS", str(min(4, os.cpu_count() or 1)))
@@ -23,12 +24,12 @@ SECRET_KEY = os.environ.get("FAIRWAY_SECRET_KEY") or secret_key(DATA_DIR)
 DEBUG = False
 
 FAIRWAY_PUBLIC_URL = env.get_url("FAIRWAY_PUBLIC_URL")
-FAIRWAY_MAX_WAITING_JOBS = env.get_int("FAIRWAY_MAX_WAITING_JOBS", 100_000, least=0, most=10**12)
-FAIRWAY_REQUESTS_A_MINUTE = env.get_int("FAIRWAY_REQUESTS_A_MINUTE", 6000, least=0, most=10**12)
+FAIRWAY_MAX_WAITING_JOBS = env.get_int("FAIRWAY_MAX_WAITING_JOBS", 100_000, minimum=0, maximum=10**12)
+FAIRWAY_REQUESTS_A_MINUTE = env.get_int("FAIRWAY_REQUESTS_A_MINUTE", 6000, minimum=0, maximum=10**12)
 FAIRWAY_CURRENCY = env.get_str("FAIRWAY_CURRENCY", "USD")
 FAIRWAY_CYCLE_SECONDS = env.get_seconds("FAIRWAY_CYCLE_SECONDS", 1.0)
-FAIRWAY_CYCLE_LEASE_SECONDS = env.get_int("FAIRWAY_CYCLE_LEASE_SECONDS", 30, least=1)
-FAIRWAY_HISTORY_DAYS = env.get_int("FAIRWAY_HISTORY_DAYS", 0, least=0)  # 0: for ever
+FAIRWAY_CYCLE_LEASE_SECONDS = env.get_int("FAIRWAY_CYCLE_LEASE_SECONDS", 30, minimum=1)
+FAIRWAY_HISTORY_DAYS = env.get_int("FAIRWAY_HISTORY_DAYS", 0, minimum=0)  # 0: for ever
 FAIRWAY_METRICS_TOKEN = env.get_str("FAIRWAY_METRICS_TOKEN")
 FAIRWAY_MAIL_SERVER = read_mail_server(os.environ)
 
@@ -37,13 +38,13 @@ _usual_hosts = ["127.0.0.1", "localhost", "[::1]", *filter(None, [_public.hostna
 ALLOWED_HOSTS = env.get_str("FAIRWAY_ALLOWED_HOSTS").replace(",", " ").split() or _usual_hosts
 if _public.scheme == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
-    SECURE_HSTS_SECONDS = env.get_int("FAIRWAY_HSTS_SECONDS", 365 * 24 * 3600, least=0, most=10**12)
+    SECURE_HSTS_SECONDS = env.get_int("FAIRWAY_HSTS_SECONDS", 365 * 24 * 3600, minimum=0, maximum=10**12)
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
     SECURE_SSL_REDIRECT = True
     SECURE_SSL_HOST = _public.netloc
     if _header := env.get_str("FAIRWAY_PROXY_HEADER"):
         SECURE_PROXY_SSL_HEADER = (f"HTTP_{_header.upper().replace('-', '_')}", "https")
-        SECURE_REDIRECT_EXEMPT = ["^(healthz|readyz|metrics)$"]  # these are called past the proxy
+        SECURE_REDIRECT_EXEMPT = ["^(healthz|readyz|metrics)$"]  # probes and scrapers bypass the proxy
     else:
         # What the proxy has decrypted looks like plain HTTP, so any redirect would loop. It is left to the proxy.
         SECURE_REDIRECT_EXEMPT = [""]
@@ -140,7 +141,7 @@ CELERY_BROKER_TRANSPORT_OPTIONS = (
     else {"polling_interval": 0.05}
 )
 CELERY_DB_REUSE_MAX = 10_000  # tasks; without it each would open a connection, and CONN_MAX_AGE be ignored
-CELERY_IMPORTS = ["portal.forms.tasks"]  # those of apps are found without
+CELERY_IMPORTS = ["portal.forms.tasks"]  # Celery finds the apps' own task modules by itself
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # a busy worker leaves cycles to the others
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # the default keeps a file of its last runs
@@ -161,9 +162,9 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "/"
 LOGOUT_REDIRECT_URL = "login"
-# Tries of a password: see tenants/signin/limits.py. One address alone cannot use up those of a name.
+# Password attempts: see tenants/signin/limits.py. One address alone cannot exhaust a username's limit.
 ACCOUNT_RATE_LIMITS = {"guesser": "5/5m/key", "address": "60/5m/key", "name": "100/h/key"}
-ALLAUTH_TRUSTED_PROXY_COUNT = env.get_int("FAIRWAY_PROXY_COUNT", int(_public.scheme == "https"), least=0)
+ALLAUTH_TRUSTED_PROXY_COUNT = env.get_int("FAIRWAY_PROXY_COUNT", int(_public.scheme == "https"), minimum=0)
 
 FAIRWAY_OIDC_ISSUER = env.get_str("FAIRWAY_OIDC_ISSUER").rstrip("/")
 FAIRWAY_OIDC_NAME = env.get_str("FAIRWAY_OIDC_NAME", "single sign-on")
@@ -171,8 +172,8 @@ FAIRWAY_OIDC_USERNAME_CLAIM = env.get_str("FAIRWAY_OIDC_USERNAME_CLAIM", "prefer
 FAIRWAY_OIDC_GROUPS_CLAIM = env.get_str("FAIRWAY_OIDC_GROUPS_CLAIM", "groups")
 FAIRWAY_OIDC_ADMIN_GROUPS = env.get_list("FAIRWAY_OIDC_ADMIN_GROUPS")
 FAIRWAY_OIDC_ALLOWED_GROUPS = env.get_list("FAIRWAY_OIDC_ALLOWED_GROUPS")
-FAIRWAY_OIDC_SESSION_HOURS = env.get_int("FAIRWAY_OIDC_SESSION_HOURS", 12, least=1)
-FAIRWAY_OIDC_TRUST_DAYS = env.get_int("FAIRWAY_OIDC_TRUST_DAYS", 30, least=1)
+FAIRWAY_OIDC_SESSION_HOURS = env.get_int("FAIRWAY_OIDC_SESSION_HOURS", 12, minimum=1)
+FAIRWAY_OIDC_TRUST_DAYS = env.get_int("FAIRWAY_OIDC_TRUST_DAYS", 30, minimum=1)
 SOCIALACCOUNT_PROVIDERS = services.read_providers(FAIRWAY_OIDC_ISSUER)
 SOCIALACCOUNT_ADAPTER = "tenants.views.sso.Adapter"
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme or "http"  # of the redirect URI

@@ -57,7 +57,7 @@ document.addEventListener("htmx:configRequest", ({ detail }) => {
   for (const [name, value] of [...detail.formData]) if (value === "") detail.formData.delete(name);
 });
 
-// A console that is left open must not pass off old figures as current.
+// A page that is left open must not pass off old figures as current.
 document.addEventListener("htmx:afterRequest", (event) => {
   if (event.target.matches("[data-live]")) document.getElementById("stale").hidden = Boolean(event.detail.successful);
 });

@@ -1,6 +1,5 @@
-"""The app of people, teams, quotas and the declared fleet, with the bases that `scheduling` builds its pages and API
-on.
+"""The app of people, teams, quotas and the declared fleet.
 
-Clusters and pools are here because quotas refer to them. This is the bottom layer: it imports neither `scheduling` nor
-`portal`.
+It also has the base classes for the pages and API of `scheduling`. Clusters and pools are here because quotas refer to
+them. This is the bottom layer: it imports neither `scheduling` nor `portal`.
 """

@@ -22,8 +22,8 @@ from tenants.models.audit import TOKEN_SUFFIX
 
 Children = Mapping[int, list[int]]  # by department
 
-LAST_USED_EVERY = timedelta(minutes=1)  # spares SQLite's single writer
-WARNED_FOR = timedelta(days=7)  # before a token stops, or a quarter of its life if that is less
+LAST_USED_WRITE_INTERVAL = timedelta(minutes=1)  # a write on every request would hold up SQLite's single writer
+EXPIRY_WARNING_PERIOD = timedelta(days=7)  # shortened to a quarter of a token's lifetime, if that is less
 
 
 def actor_for_user(user: User, at: datetime | None = None) -> Actor:
@@ -55,8 +55,8 @@ def actor_for_token(secret: str) -> Actor | None:
         return None
     if token.user and not token.user.is_active:
         return None
-    holder = _as_person(token.user, now) if token.user else _as_team(token, now)
-    if token.last_used_at is None or now - token.last_used_at > LAST_USED_EVERY:
+    holder = _personal_token_actor(token.user, now) if token.user else _team_token_actor(token, now)
+    if token.last_used_at is None or now - token.last_used_at > LAST_USED_WRITE_INTERVAL:
         with suppress(OperationalError):  # a full disk must not stop reads
             Token.objects.filter(pk=token.pk).update(last_used_at=now)
     holder = replace(holder, scopes=tuple(token.scopes), highest_tier=token.highest_tier)
@@ -100,7 +100,7 @@ def _actor(user: User, memberships: Iterable[Membership], children: Children, no
     return Actor(user.username, user.pk, is_admin=user.is_admin_at(now), roles=roles, inherited=inherited)
 
 
-def _as_person(user: User, now: datetime) -> Actor:
+def _personal_token_actor(user: User, now: datetime) -> Actor:
     if not user.has_access_at(now):
         raise TokenSuspended(
             f"{user} has not signed in lately, so single sign-on no longer vouches for them. "
@@ -109,7 +109,7 @@ def _as_person(user: User, now: datetime) -> Actor:
     return actor_for_user(user, now)
 
 
-def _as_team(token: Token, now: datetime) -> Actor:
+def _team_token_actor(token: Token, now: datetime) -> Actor:
     assert token.tenant_id is not None
     children, cache = _children(), {}
     if (sponsor := token.sponsor) and not sponsor.is_superuser:  # so that the tree is read once
@@ -134,14 +134,18 @@ def _as_team(token: Token, now: datetime) -> Actor:
 
 def _expiry_warning(token: Token, now: datetime) -> str:
     """Returns a warning if the token will soon stop working, or else ""."""
-    if token.expires_at and token.expires_at - now <= min(WARNED_FOR, (token.expires_at - token.created_at) / 4):
+    if token.expires_at and token.expires_at - now <= min(
+        EXPIRY_WARNING_PERIOD, (token.expires_at - token.created_at) / 4
+    ):
         left = rough_duration((token.expires_at - now).total_seconds())
         return f"This token expires in {left}. " + (
             "Use its successor." if token.rotated_at else "Rotate it in the portal."
         )
     person = token.user or token.sponsor
     lapses_at = person and person.access_expires_at
-    if lapses_at and lapses_at - now <= min(WARNED_FOR, timedelta(days=settings.FAIRWAY_OIDC_TRUST_DAYS) / 4):
+    if lapses_at and lapses_at - now <= min(
+        EXPIRY_WARNING_PERIOD, timedelta(days=settings.FAIRWAY_OIDC_TRUST_DAYS) / 4
+    ):
         left = rough_duration((lapses_at - now).total_seconds())
         return f"This token stops working in {left}, unless {person} signs in to the portal before then."
     return ""

@@ -39,7 +39,7 @@ class Scope(models.TextChoices):
     """A group of API calls to which a token can be limited. A scope never adds to the token's role."""
 
     READ = "read"
-    SUBMIT = "submit"  # jobs, sweeps and templates, and what keeps them going
+    SUBMIT = "submit"  # writes to jobs, sweeps and templates, other than cancelling and reordering
     CANCEL = "cancel"
     MANAGE = "manage"  # every other write
 
@@ -61,7 +61,7 @@ class Actor:
     is_admin: bool = False
     roles: Mapping[int, Role] = field(default_factory=dict, hash=False)  # by tenant id, inherited roles included
     inherited: frozenset[int] = frozenset()  # the tenants in which its only role comes from a department above
-    # The limits of the token that it came with.
+    # The restrictions of the token that authenticated the request, if one did.
     scopes: tuple[str, ...] = ()  # empty: all of them
     highest_tier: HasPriority | None = None
     expires_at: datetime | None = field(default=None, compare=False)

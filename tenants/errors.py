@@ -30,20 +30,20 @@ class Refusal(Exception):
 
     def relocate(self, places: Mapping[str, Location]) -> Self:
         """Renames each field at fault to the location that it, or its nearest parent, was read from."""
-        return self._put({self._place(path, places): text for path, text in self.problems.items()})
+        return self._set_problems({self._find_location(path, places): text for path, text in self.problems.items()})
 
     def nest_under(self, prefix: str) -> Self:
         """Prefixes each field at fault with the path at which the input lies in a larger document."""
         places = {path: Location(f"{prefix}.{path}".rstrip("."), self.lines.get(path)) for path in self.problems}
-        return self._put({places[path]: text for path, text in self.problems.items()})
+        return self._set_problems({places[path]: text for path, text in self.problems.items()})
 
-    def _place(self, path: str, places: Mapping[str, Location]) -> Location:
-        around = path
-        while around and around not in places:
-            around = around.rpartition(".")[0]
-        return places.get(around) or Location(path, self.lines.get(path))
+    def _find_location(self, path: str, places: Mapping[str, Location]) -> Location:
+        parent = path
+        while parent and parent not in places:
+            parent = parent.rpartition(".")[0]
+        return places.get(parent) or Location(path, self.lines.get(path))
 
-    def _put(self, problems: Mapping[Location, str]) -> Self:
+    def _set_problems(self, problems: Mapping[Location, str]) -> Self:
         self.problems = {place.field: text for place, text in problems.items()}
         self.lines = {place.field: place.line for place in problems if place.line}
         self.field = next(iter(self.problems)) or None
@@ -61,7 +61,7 @@ class Invalid(Refusal):
     @classmethod
     def at(cls, problems: Mapping[Location, str]) -> Self:
         """Returns the refusal of the fields at these locations, with their line numbers."""
-        return cls({place.field: text for place, text in problems.items()})._put(problems)
+        return cls({place.field: text for place, text in problems.items()})._set_problems(problems)
 
 
 class TokenSuspended(Refusal):

@@ -18,9 +18,9 @@ def checkpoint_helper(python: str | None) -> None:
         click.echo(helper_source(), nl=False)
         return
     try:
-        asked = subprocess.run([python, "-c", PRINT_SITE_PACKAGES], capture_output=True, text=True, check=False)
-        folder = Path(asked.stdout.strip())
-        if asked.returncode or not folder.is_absolute():
+        process = subprocess.run([python, "-c", PRINT_SITE_PACKAGES], capture_output=True, text=True, check=False)
+        folder = Path(process.stdout.strip())
+        if process.returncode or not folder.is_absolute():
             raise click.ClickException(f"{python} did not say where its packages go. Is it a Python interpreter?")
         folder.mkdir(parents=True, exist_ok=True)
         (folder / HELPER_FILE).write_text(helper_source(), encoding="utf-8")

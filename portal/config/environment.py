@@ -22,12 +22,12 @@ def get_list(name: str) -> list[str]:
     return [each.strip() for each in written.split("\n" if "\n" in written else ",") if each.strip()]
 
 
-def get_int(name: str, default: int, least: int, most: int = 10_000) -> int:
+def get_int(name: str, default: int, minimum: int, maximum: int = 10_000) -> int:
     written = get_str(name, str(default))
     with suppress(ValueError):
-        if least <= (number := int(written)) <= most:
+        if minimum <= (number := int(written)) <= maximum:
             return number
-    raise _malformed(name, f"a whole number from {least} to {most}")
+    raise _malformed(name, f"a whole number from {minimum} to {maximum}")
 
 
 def get_seconds(name: str, default: float) -> float:

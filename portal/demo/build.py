@@ -69,13 +69,13 @@ def prepare() -> list[SignIn]:
             f"Set FAIRWAY_DATA_DIR to a new folder; it is now {settings.DATA_DIR}.",
         )
     now = timezone.now()
-    founded = now - LENGTH - timedelta(days=1)
-    with audited_at(founded):
+    installed_at = now - LENGTH - timedelta(days=1)
+    with audited_at(installed_at):
         record(BUILT, CLUSTER, actor=COMMAND_LINE, note="The fleet, the teams and their history are simulated.")
         sign_ins = issue_sign_ins()
     admin = actor_for_user(User.objects.get(is_superuser=True))
-    set_up_platform(founded, admin)
-    set_up_requests(founded, now, admin)
+    set_up_platform(installed_at, admin)
+    set_up_requests(installed_at, now, admin)
     ask_for_a_team()
     cluster = Cluster.objects.get(name=CLUSTER)
     run_cycle(cluster.pk)  # finds the nodes

@@ -15,15 +15,15 @@ from tenants.models import AuditEntry, Grant, GuaranteeChange, PastQuota, QuotaR
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
 
-def set_up_platform(founded: datetime, admin: Actor) -> None:
-    with audited_at(founded):
+def set_up_platform(installed_at: datetime, admin: Actor) -> None:
+    with audited_at(installed_at):
         apply_platform(PLATFORM, actor=admin)
-    GuaranteeChange.objects.update(at=founded)
-    RateChange.objects.update(at=founded)
-    PastQuota.objects.update(until=founded)
+    GuaranteeChange.objects.update(at=installed_at)
+    RateChange.objects.update(at=installed_at)
+    PastQuota.objects.update(until=installed_at)
 
 
-def set_up_requests(founded: datetime, now: datetime, admin: Actor) -> None:
+def set_up_requests(installed_at: datetime, now: datetime, admin: Actor) -> None:
     """Creates quota requests that are approved, reduced, refused and pending.
 
     No grant begins or ends between the founding and now, so one set of guarantees holds for the whole history.
@@ -35,12 +35,12 @@ def set_up_requests(founded: datetime, now: datetime, admin: Actor) -> None:
         H100,
         8,
         "The video model needs one more node for its nightly runs.",
-        founded + HOUR,
+        installed_at + HOUR,
         ends_at=next_week - 3 * DAY,
     )
-    with _decided_at(request, founded + 3 * HOUR):
+    with _decided_at(request, installed_at + 3 * HOUR):
         approve_request(request, {"note": "There is room."}, actor=admin)
-    Grant.objects.filter(request=request).update(starts_at=founded + 3 * HOUR)
+    Grant.objects.filter(request=request).update(starts_at=installed_at + 3 * HOUR)
 
     request = _request_quota_at("language", H100, 96, "A larger pretraining run, on three more racks.", now - 9.2 * DAY)
     with _decided_at(request, now - 8.9 * DAY):
@@ -85,10 +85,10 @@ def audited_at(when: datetime) -> Iterator[None]:
 
 
 def ask_for_a_team() -> None:
-    asker = User.objects.filter(memberships__role="member").latest("username")
+    requester = User.objects.filter(memberships__role="member").latest("username")
     values = {
         "name": "evaluation",
         "description": "Shared benchmarks for every team's models.",
         "reason": "Three of us now run evaluations full time, and they are counted against our old teams' quota.",
     }
-    request_team(values, actor=actor_for_user(asker))
+    request_team(values, actor=actor_for_user(requester))

@@ -90,14 +90,16 @@ class TenantSeries(Collector):
         yield from self._totals()
 
     def _quotas(self, now: datetime) -> Iterator[Metric]:
-        held = [standing for standing in list_quota_usage(self.actor, now) if standing.tenant.is_team]
-        keys = [[standing.tenant.name, standing.pool.name] for standing in held]
-        yield _gauge("guaranteed_gpus", "With grants.", keys, [one.quota.guaranteed for one in held])
-        yield _gauge("limit_gpus", "Absent where there is none.", keys, [one.quota.limit for one in held])
-        yield _gauge("held_gpus", "Allocated to its jobs.", keys, [one.used for one in held])
-        yield _gauge("borrowed_gpus", "Held above its guarantee.", keys, [one.borrowed for one in held])
-        yield _gauge("waiting_gpus", "Wanted by its waiting jobs.", keys, [one.waiting for one in held])
-        yield _gauge("sync_failed", "1 if the cluster refuses its quota.", keys, [one.sync == "failed" for one in held])
+        usages = [usage for usage in list_quota_usage(self.actor, now) if usage.tenant.is_team]
+        keys = [[usage.tenant.name, usage.pool.name] for usage in usages]
+        yield _gauge("guaranteed_gpus", "With grants.", keys, [one.quota.guaranteed for one in usages])
+        yield _gauge("limit_gpus", "Absent where there is none.", keys, [one.quota.limit for one in usages])
+        yield _gauge("held_gpus", "Allocated to its jobs.", keys, [one.used for one in usages])
+        yield _gauge("borrowed_gpus", "Held above its guarantee.", keys, [one.borrowed for one in usages])
+        yield _gauge("waiting_gpus", "Wanted by its waiting jobs.", keys, [one.waiting for one in usages])
+        yield _gauge(
+            "sync_failed", "1 if the cluster refuses its quota.", keys, [one.sync == "failed" for one in usages]
+        )
 
     def _use(self, now: datetime) -> Iterator[Metric]:
         uses = [use for use in list_team_uses(self.actor, now, with_past=False) if use.tenant.is_team]

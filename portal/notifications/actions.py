@@ -26,7 +26,7 @@ from tenants.models import Tenant, User
 from tenants.specs.base import validated
 
 MAX_WEBHOOKS = 10  # of one person or tenant
-BETWEEN_TESTS = timedelta(seconds=10)
+TEST_COOLDOWN = timedelta(seconds=10)
 
 
 def mark_read(ids: Collection[int] | None, *, actor: Actor) -> int:
@@ -46,8 +46,8 @@ def set_preferences(values: Any, *, actor: Actor) -> None:
     """Changes the person's preferences. A channel that is left out stays as it was."""
     person = User.objects.select_for_update(no_key=True).get(pk=_person(actor).pk)
     old = get_preferences(actor)
-    asked = old | validated(PreferencesSpec(data=values))
-    turned_off = {"not_in_inbox": _other_than(asked["inbox"]), "not_by_email": _other_than(asked["email"])}
+    data = old | validated(PreferencesSpec(data=values))
+    turned_off = {"not_in_inbox": _other_than(data["inbox"]), "not_by_email": _other_than(data["email"])}
     Preferences.objects.update_or_create(user=person, defaults=turned_off)
     if new := {name: value for name, value in get_preferences(actor).items() if value != old[name]}:
         record("person.notifications", person, actor=actor, old={name: old[name] for name in new}, new=new)
@@ -60,12 +60,12 @@ def add_webhook(tenant: Tenant | None, values: Any, *, actor: Actor) -> Webhook:
         actor.require(Role.LEAD, tenant.pk)
         tenant.require_not_removed()
     owner = {"tenant": tenant, "user": None if tenant else _person(actor)}
-    asked = {"secret": new_secret(), "kinds": Kind.values} | validated(WebhookSpec(data=values))
+    data = {"secret": new_secret(), "kinds": Kind.values} | validated(WebhookSpec(data=values))
     if Webhook.objects.filter(**owner).count() >= MAX_WEBHOOKS:
         raise Conflict("too_many_webhooks", f"A person or a team can have {MAX_WEBHOOKS} webhooks at most.")
-    answerable = {"sponsor_id": actor.person_id, "token_id": actor.token_id} if tenant else {}
+    sponsorship = {"sponsor_id": actor.person_id, "token_id": actor.token_id} if tenant else {}
     webhook = Webhook.objects.create(
-        **owner, **answerable, **asked, origin=parse_origin(asked["url"]), created_by=actor.name
+        **owner, **sponsorship, **data, origin=parse_origin(data["url"]), created_by=actor.name
     )
     record("webhook.create", webhook, actor=actor, tenant=tenant, new=_audited_fields(webhook))
     return webhook
@@ -112,8 +112,8 @@ def send_test(webhook: Webhook | None, *, actor: Actor) -> Delivery:
     """Queues a test message for a webhook or, if that is None, for the actor's email. A worker tries it only once."""
     now, target = timezone.now(), _lock_webhook(webhook, actor) if webhook else _get_mail_recipient(actor)
     to = {"webhook": webhook, "user_id": webhook.user_id if webhook else actor.user_id}
-    if Delivery.objects.filter(**to, topic="test", at__gt=now - BETWEEN_TESTS).exists():
-        raise Conflict("test_under_way", f"A test was just sent. Wait {BETWEEN_TESTS.seconds} seconds for another.")
+    if Delivery.objects.filter(**to, topic="test", at__gt=now - TEST_COOLDOWN).exists():
+        raise Conflict("test_under_way", f"A test was just sent. Wait {TEST_COOLDOWN.seconds} seconds for another.")
     action, tenant = ("webhook.test", webhook.tenant) if webhook else ("person.test_mail", None)
     record(action, target, actor=actor, tenant=tenant)
     lines = [f"{actor.name} asked for it. Notifications will arrive like this one."]

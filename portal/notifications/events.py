@@ -10,7 +10,7 @@ from django.db import models
 from tenants.actor import Role
 
 ADMIN = "admin"  # in place of a role, for an event that only admins may read
-JOB_TOPICS = "job."  # begins the name of each topic whose subjects are jobs
+JOB_TOPIC_PREFIX = "job."  # begins the name of each topic whose subjects are jobs
 
 
 class Kind(models.TextChoices):
@@ -43,13 +43,13 @@ class Topic:
     is_urgent: bool = False  # its reader has minutes to act, so it is never held back for long
 
     @property
-    def is_of_jobs(self) -> bool:
-        return self.name.startswith(JOB_TOPICS)
+    def is_about_jobs(self) -> bool:
+        return self.name.startswith(JOB_TOPIC_PREFIX)
 
 
 @dataclass(frozen=True)
 class Event:
-    """Something that happened, with the rules for who is notified of it."""
+    """Something that happened, with its text, the `path` of its page, and who is notified of it."""
 
     topic: Topic
     title: str
@@ -60,12 +60,13 @@ class Event:
     subject: int | str = field(default_factory=lambda: uuid4().hex)
     tenant_id: int | None = None
     needs: str = Role.VIEWER  # the role in that tenant that a reader needs, or ADMIN
-    people: Collection[int | None] = ()
-    leads: bool = False
-    admins: bool = False
-    admins_if_nobody: bool = False  # someone has to act on it, even in a team with no lead
-    teams: Collection[int] = ()  # for an event of no single tenant: the members of these teams
-    by: str = ""  # who caused it, and is not notified
+    # The recipients. Those who lack the role above are left out.
+    to_people: Collection[int | None] = ()
+    to_leads: bool = False
+    to_admins: bool = False
+    to_admins_if_nobody: bool = False  # someone has to act on it, even in a team with no lead
+    to_teams: Collection[int] = ()  # for an event of no single tenant: the members of these teams
+    caused_by: str = ""  # the name of the actor, who is not notified
 
 
 @dataclass(frozen=True)

@@ -13,18 +13,19 @@ from tenants.models import Tenant, Token, User, clock
 class Progress(models.Model):
     """The one row that says how far the logs have been read, and which conditions people have been notified of."""
 
-    version = models.BigIntegerField(default=0)  # of two workers that read the same one, only the first may write
+    version = models.BigIntegerField(default=0)  # an optimistic lock between workers
     bookmarks = models.JSONField(default=dict)  # a LogCursor for each log
-    told = models.JSONField(default=dict)  # by condition: its quiet time, and since when it has been over
+    # By the key of each condition that has been notified: its `quiet_s`, and when it ended or None.
+    told = models.JSONField(default=dict)
 
     def __str__(self) -> str:
         return f"progress {self.version}"
 
 
 class Preferences(models.Model):
-    """The kinds that a person has turned off.
+    """The kinds of notification that a person has turned off.
 
-    So a person with no row gets everything, as all do of a kind added later.
+    Storing what is off means that a person with no row gets everything, and that a new kind starts out on.
     """
 
     user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
@@ -113,9 +114,7 @@ class Message(models.Model):
 
 
 def _readable_by(actor: Actor) -> models.Q:
-    """Returns the filter for the messages that the actor may read now, so that losing a role hides its tenant's
-    messages.
-    """
+    """Returns a filter for the messages that the actor may read now. Losing a role hides its tenant's messages."""
     if actor.is_admin:
         return ~models.Q(pk=None)
     readable = models.Q(tenant=None) & ~models.Q(needs=ADMIN)
@@ -151,7 +150,7 @@ class DeliveryQuerySet(models.QuerySet["Delivery"]):
         led = models.Q(webhook__tenant__in=actor.tenant_ids(Role.LEAD))
         return self if actor.is_admin else self.filter(led | models.Q(user=actor.user_id or 0), _readable_by(actor))
 
-    def read_by(self, actor: Actor) -> Self:
+    def sent_to(self, actor: Actor) -> Self:
         """Keeps the deliveries that this person was sent, also through the webhook of a team that they are in."""
         shared = models.Q(webhook__tenant__in=actor.tenant_ids(Role.VIEWER))
         return self if actor.is_admin else self.filter(shared | models.Q(user=actor.user_id or 0), _readable_by(actor))
@@ -175,7 +174,7 @@ class Delivery(Message):
     due_at = models.DateTimeField()
     tries = models.PositiveIntegerField(default=0)
     tried_at = models.DateTimeField(null=True)
-    error = models.TextField(blank=True)  # of the latest try
+    error = models.TextField(blank=True)  # of the latest attempt to send it
 
     objects = DeliveryQuerySet.as_manager()
 

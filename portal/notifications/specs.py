@@ -15,7 +15,7 @@ from portal.notifications.models import AllowedHost
 from tenants.specs.base import StrictSerializer
 
 USUAL_PORTS = {"https": 443, "http": 80}
-MIN_KEY_BYTES, MAX_KEY_BYTES = 24, 64  # bytes
+MIN_KEY_BYTES, MAX_KEY_BYTES = 24, 64
 
 
 def new_secret() -> str:

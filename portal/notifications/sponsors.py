@@ -1,4 +1,7 @@
-"""Suspends a team's webhook when its sponsor leaves. Only whoever added it has seen its URL, which may be their own."""
+"""Says whether a team's webhook is suspended because its sponsor has left.
+
+Only whoever added it has seen its URL, which may lead to their own server.
+"""
 
 from datetime import datetime
 
@@ -8,7 +11,7 @@ from tenants.actor import Actor, Role
 
 
 def why_suspended(webhook: Webhook, now: datetime, cache: dict[int, Actor] | None = None) -> str:
-    """Returns why the webhook is suspended, or "" if it is not. `cache` caches people's rights."""
+    """Returns why the webhook is suspended, or "" if it is not. `cache` holds people's rights, by user id."""
     token, sponsor = webhook.token, webhook.sponsor
     if webhook.tenant_id is None:
         return ""

@@ -1,6 +1,6 @@
 """The tasks that collect, send and prune notifications.
 
-Each takes one thread at most, which leaves the rest to cycles.
+Each takes at most one of the workers' threads, which leaves the others for control cycles.
 """
 
 import time
@@ -25,8 +25,8 @@ PRUNE_EVERY_S = 3600
 
 @shared_task
 def notify() -> None:
-    with _try_lock("deriving") as is_mine:
-        if is_mine:
+    with _try_lock("collecting") as has_lock:
+        if has_lock:
             collect_notifications()
             if cache.add("notifications-pruned", True, PRUNE_EVERY_S):
                 prune()
@@ -34,21 +34,24 @@ def notify() -> None:
 
 @shared_task
 def deliver() -> None:
-    with _try_lock("sending") as is_mine:
+    with _try_lock("sending") as has_lock:
         until = time.monotonic() + SENDING_FOR_S
-        while is_mine and time.monotonic() < until and send_batch():
+        while has_lock and time.monotonic() < until and send_batch():
             pass
 
 
 @contextmanager
 def _try_lock(name: str) -> Iterator[bool]:
-    """Yields whether this worker got the lock. It only saves threads: the rows are what prevent duplicates."""
+    """Yields whether this worker got the lock.
+
+    The lock only keeps threads free. Conditional updates of the rows are what prevent duplicates.
+    """
     key = f"notifications-{name}"
-    is_mine = cache.add(key, True, LOCK_TIMEOUT_S)
+    has_lock = cache.add(key, True, LOCK_TIMEOUT_S)
     try:
-        yield is_mine
+        yield has_lock
     finally:
-        if is_mine:
+        if has_lock:
             cache.delete(key)
 
 

@@ -16,7 +16,8 @@ from tenants.models import AuditEntry, Cluster
 RESTORE = "portal.restore"
 # The ids of these models are known outside: in the names of Jobs and Services, in attempts' tokens, and to pipelines.
 KNOWN_OUTSIDE: dict[type[Model], str] = {Attempt: "started_at", Job: "submitted_at", Sweep: "submitted_at"}
-# More ids than a portal can use. Going by the clock also skips those of an earlier restore of the same backup.
+# Upper bounds on how fast a portal uses ids. Skipping by elapsed time also passes the ids that an earlier restore of
+# the same backup used.
 IDS_A_SECOND, IDS_IN_A_BURST = 1000, 100_000
 
 
@@ -28,9 +29,9 @@ def mark_restored(*, actor: Actor) -> list[Cluster]:
     """
     actor.require_admin()
     now = timezone.now()
-    founded = AuditEntry.objects.values_list("at", flat=True).last() or now
+    installed_at = AuditEntry.objects.values_list("at", flat=True).last() or now
     for model, made_at in KNOWN_OUTSIDE.items():
-        latest: datetime = model._base_manager.order_by("pk").values_list(made_at, flat=True).last() or founded
+        latest: datetime = model._base_manager.order_by("pk").values_list(made_at, flat=True).last() or installed_at
         skipped = IDS_IN_A_BURST + round(IDS_A_SECOND * max(0, (now - latest).total_seconds()))
         set_last_id(connection, model, last_id(connection, model) + skipped)
     ClusterStatus.objects.update(lease_until=None)

@@ -140,7 +140,7 @@ def _connected_to(database: Path) -> Iterator[None]:
     connection.settings_dict["NAME"] = database
     try:
         yield
-        with connection.cursor() as cursor:  # closing would do it too, but would keep a failure to itself
+        with connection.cursor() as cursor:  # closing the connection would also do this, but would not report a failure
             cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     finally:
         connection.close()

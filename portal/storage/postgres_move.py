@@ -39,7 +39,7 @@ def move_to_postgres(database: Path) -> dict[str, int]:
         _clear(target, models)
         # The change log is not copied: the triggers write a new one as the rows arrive.
         counts = {model._meta.db_table: _copy(model, source, target) for model in models if model is not Change}
-    with target.cursor() as cursor:  # or the first cycles would be planned for empty tables
+    with target.cursor() as cursor:  # otherwise PostgreSQL would plan the first queries for empty tables
         cursor.execute(f"ANALYZE {', '.join(map(target.ops.quote_name, counts))}")
     return counts
 

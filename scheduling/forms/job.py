@@ -44,9 +44,9 @@ FOLDED = {
     "Pipelines": "When to give it up",
     "More": "Retries, tolerations, labels and moves",
 }
-GROUPS = ("topology", "locality", "checkpoint")  # whose fields each have a control
-LEFT_EMPTY = ("workers", "retries")  # their defaults, if they were filled in, would overrule a manifest
-# Neither decides whether a job fits, so the dry run need not wait for them to be typed.
+GROUPS = ("topology", "locality", "checkpoint")  # nested specs whose fields each have their own control
+LEFT_EMPTY = ("workers", "retries")  # shown empty, since their defaults would override a manifest
+# Placeholders for the name and image, so that the dry run need not wait for them to be typed.
 UNNAMED = {"name": "unnamed", "image": "unnamed"}
 
 
@@ -103,7 +103,7 @@ def initial_from(job: Mapping[str, Any]) -> dict[str, Any]:
     # fixed.
     is_valid_spec = not job.get("manifest") and spec.is_valid()
     written = spec.to_representation(spec.validated_data) if is_valid_spec else from_stored(job)
-    # validation has copied them into each role, and on the job they would be totals
+    # Validation has copied `workers` and `gpus` into each role, and on the job they would be totals.
     if is_valid_spec and written.get("roles"):
         written |= {"workers": None, "gpus": None}
     initial: dict[str, Any] = {}

@@ -90,7 +90,7 @@ class SweepForm(JobForm):
         }
 
 
-class CapForm(EditForm[Sweep]):
+class SweepCapForm(EditForm[Sweep]):
     spec = CapSpec
     labels = {"max_running": "At most at once"}
     hints = {"max_running": "No cap, if empty. Lowering it stops no job."}

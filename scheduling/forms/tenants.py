@@ -1,4 +1,4 @@
-"""The forms of a tenant's pages: caps, reordering, renewals, leavers, new tenants and quota moves."""
+"""The forms of a tenant's pages: caps, reordering, renewals, removing a member, new tenants and quota moves."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

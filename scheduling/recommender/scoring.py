@@ -49,7 +49,7 @@ class SupplyScorer:
             self.cases.append((OVERDUE_WEIGHT, Counter({kind: demand.running[kind] + late[kind] for kind in slices})))
         wanted = [profile for profile in card.profiles if any(case[profile.name] for _, case in self.cases)]
         self.each = {profile.name: sqrt(card.units(profile) / WHOLE) for profile in wanted}
-        self.mixes = list(_fullest_mixes(card, {profile.name: profile.most for profile in wanted}))
+        self.mixes = list(_fullest_mixes(card, {profile.name: profile.max_per_card for profile in wanted}))
         self._served: dict[tuple[str, int], float] = {}
 
     def score(self, supply: Counter[str]) -> float:

@@ -13,7 +13,7 @@ from scheduling.reports.archive.selection import Selection
 from scheduling.reports.archive.tables import NAME, TEAM_ID, USEFUL_UNTIL
 from scheduling.reports.intervals import compute_mean_gpus
 from tenants.models import Pool, Tenant
-from tenants.queries.entitlements import Entitlement, Key, entitlements
+from tenants.queries.effective_quotas import EffectiveQuota, QuotaKey, get_effective_quotas
 from tenants.queries.tree_history import TreeHistory
 
 TUNING = Tuning()
@@ -39,14 +39,14 @@ class Consumption:
 
 
 def measure_consumption(
-    pools: Sequence[Pool], now: datetime, quotas: Mapping[Key, Entitlement] | None = None
-) -> dict[Key, Consumption]:
+    pools: Sequence[Pool], now: datetime, quotas: Mapping[QuotaKey, EffectiveQuota] | None = None
+) -> dict[QuotaKey, Consumption]:
     """Returns each tenant's past use and spent budget, with the budget windows of `quotas` or else the stored ones.
 
     A department's figures include each team's, for the time that the team was under it.
     """
     tree, pool_ids = TreeHistory(), {pool.name: pool.pk for pool in pools}
-    quotas = entitlements(now, pools, tenants=tree.tenants) if quotas is None else quotas
+    quotas = get_effective_quotas(now, pools, tenants=tree.tenants) if quotas is None else quotas
     horizon_s = max([FORGOTTEN_AFTER_S, *(quota.budget.window_s for quota in quotas.values())])
     runs = Selection(now - timedelta(seconds=horizon_s), pools=pool_ids).read_runs()
     began_s, ended_s = ((now - col(edge)).dt.total_seconds(fractional=True).clip(0) for edge in ("since", "until"))
@@ -60,7 +60,7 @@ def measure_consumption(
         (
             *(team, pool, tenant),
             *(max(0, (now - edge).total_seconds()) for edge in (span.until, span.since)),
-            quotas.get((tenant, pool_ids[pool]), Entitlement()).budget.window_s,
+            quotas.get((tenant, pool_ids[pool]), EffectiveQuota()).budget.window_s,
         )
         for team, pool in ages.select("team", "pool").unique().iter_rows()
         for tenant, span in tree.lineage(team)
@@ -90,11 +90,11 @@ def measure_billed_gpus(tenant: Tenant, pool: Pool, start: datetime, step: timed
     return means[0] if means else [0.0] * steps
 
 
-def serialize_consumption(measured: Mapping[Key, Consumption]) -> list[list[float]]:
+def serialize_consumption(measured: Mapping[QuotaKey, Consumption]) -> list[list[float]]:
     """Returns the figures as they are stored in a cluster's status."""
     return [[*key, round(used.past_use, 4), round(used.spent_hours, 4)] for key, used in sorted(measured.items())]
 
 
-def load_consumption(status: ClusterStatus) -> dict[Key, Consumption]:
+def load_consumption(status: ClusterStatus) -> dict[QuotaKey, Consumption]:
     """Returns the figures that the control cycle last stored in a cluster's status."""
     return {(tenant, pool): Consumption(*figures) for tenant, pool, *figures in status.consumption}

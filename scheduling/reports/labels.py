@@ -58,7 +58,7 @@ def add_labels(rows: pl.LazyFrame, teams: Mapping[int, Tenant], period: Period) 
 
 def match_labels(filters: Mapping[str, str]) -> pl.Expr:
     """Returns the condition that a row has all these labels."""
-    # Compared with a categorical, whatever a reader typed would stay among this process's categories for good.
+    # Compare as strings. Comparing with a categorical would add the reader's text to Polars' categories for ever.
     conditions = (
         col("stop") != "" if (name, value) == ("stop", ANY_STOP) else col(name).cast(pl.String) == value
         for name, value in filters.items()

@@ -17,17 +17,17 @@ from scheduling.snapshot.quotas import to_engine_tenants
 from scheduling.snapshot.roles import RolePlanner, get_demand, get_role_planner
 from scheduling.snapshot.rows import get_tenants
 from tenants.models import Cluster, Grant
-from tenants.queries.entitlements import Entitlement, entitlements
+from tenants.queries.effective_quotas import EffectiveQuota, get_effective_quotas
 
 
 def load_max_snapshot(cluster: Cluster, now: datetime) -> Snapshot:
     """Returns the cluster empty, fully scaled up and unpartitioned, with each quota at the most that it will be."""
     fleet = FleetRows.load(cluster, now)
     pools = fleet.pools
-    largest = entitlements(now, pools)
+    largest = get_effective_quotas(now, pools)
     for moment in set(Grant.objects.filter(pool__in=pools, starts_at__gt=now).values_list("starts_at", flat=True)):
-        for key, later in entitlements(moment, pools).items():
-            largest[key] = largest.get(key, Entitlement()).at_least(later)
+        for key, later in get_effective_quotas(moment, pools).items():
+            largest[key] = largest.get(key, EffectiveQuota()).at_least(later)
     tenants = to_engine_tenants(get_tenants(), pools, largest, {}, {})
     return build_empty_snapshot(fleet, tenants, at_max=True)
 

@@ -53,7 +53,9 @@ def open_max_flavors(snapshot: Snapshot, job: Job) -> None:
         if not (profile or job.shared):
             continue
         device, each = (
-            (profile.name, profile.most) if profile else (accelerators.time_slice(USUAL_REPLICAS), USUAL_REPLICAS)
+            (profile.name, profile.max_per_card)
+            if profile
+            else (accelerators.time_slice(USUAL_REPLICAS), USUAL_REPLICAS)
         )
         nodes = [
             replace(
@@ -77,7 +79,7 @@ def list_fitting_profiles(job: Job, card: Card | None) -> list[Profile]:
         profile
         for profile in (card.profiles if card else ())
         if card and card.memory_bytes(profile) >= (job.gpu_memory_bytes or 0)
-        if job.tenant.may_have(profile.name) and not profile.has_media_engines
+        if job.tenant.may_use_profile(profile.name) and not profile.has_media_engines
     ]
 
 
@@ -107,6 +109,6 @@ def list_mig_profiles(teams: Sequence[Tenant]) -> dict[str, list[str]]:
             for device in slices
         }
         for profile in card.profiles if (card := get_card(pool.model)) else ():
-            if any(team.may_have(profile.name) for team in teams):
+            if any(team.may_use_profile(profile.name) for team in teams):
                 profiles.setdefault(profile.name, []).extend([pool.name] * (profile.name in offered))
     return profiles

@@ -21,7 +21,7 @@ from scheduling.snapshot.quotas import to_engine_tenants
 from scheduling.snapshot.roles import get_role_planner
 from scheduling.snapshot.rows import LiveAttempt, get_live_attempts, get_tenants
 from tenants.models import Cluster, Tenant
-from tenants.queries.entitlements import entitlements
+from tenants.queries.effective_quotas import get_effective_quotas
 
 
 def load_snapshot(
@@ -85,7 +85,7 @@ def load_snapshot(
 
 def _load_tenants(fleet: FleetRows, teams: Mapping[int, Tenant], status: ClusterStatus) -> list[types.Tenant]:
     idling = GpuUse.objects.barred_from_borrowing([pool for pool in fleet.pools if pool.idle_bars_borrowing], fleet.now)
-    quotas = entitlements(fleet.now, fleet.pools, tenants=teams)
+    quotas = get_effective_quotas(fleet.now, fleet.pools, tenants=teams)
     return to_engine_tenants(teams, fleet.pools, quotas, load_consumption(status), status.namespace_room, idling)
 
 

@@ -9,22 +9,22 @@ from scheduling.engine import types
 from scheduling.reports.consumption import Consumption
 from scheduling.snapshot.rows import get_tenants
 from tenants.models import PersonCap, Pool, Tenant
-from tenants.queries.entitlements import Entitlement, Key, entitlements
+from tenants.queries.effective_quotas import EffectiveQuota, QuotaKey, get_effective_quotas
 
 
 def load_tenants(pools: list[Pool], at: datetime) -> list[types.Tenant]:
     """Returns the tenant tree with the quotas in force at that time, and with no past use."""
     tenants = get_tenants()
-    return to_engine_tenants(tenants, pools, entitlements(at, pools, tenants=tenants), {}, {})
+    return to_engine_tenants(tenants, pools, get_effective_quotas(at, pools, tenants=tenants), {}, {})
 
 
 def to_engine_tenants(
     tenants: Mapping[int, Tenant],
     pools: list[Pool],
-    quotas: dict[Key, Entitlement],
-    used: dict[Key, Consumption],
+    quotas: dict[QuotaKey, EffectiveQuota],
+    used: dict[QuotaKey, Consumption],
     rooms: dict[str, dict[str, int]],
-    idling: Container[Key] = (),
+    idling: Container[QuotaKey] = (),
 ) -> list[types.Tenant]:
     """Returns the engine's tenants. `rooms` is what ResourceQuotas leave, and `idling` who may not borrow where."""
     pool_of = {pool.pk: pool for pool in pools}
@@ -68,7 +68,7 @@ def _select_binding_room(room: dict[str, int], tenant: Tenant, most_gpus: Counte
     return {name: left for name, left in room.items() if (limit := limits.get(name)) is None or left < limit}
 
 
-def _quota(quota: Entitlement, pool: Pool, used: Consumption) -> types.Quota:
+def _quota(quota: EffectiveQuota, pool: Pool, used: Consumption) -> types.Quota:
     allowed, overspent = quota.budget.gpu_hours(pool), None
     if allowed is not None and used.spent_hours >= allowed:
         overspent = types.Overspent.HARD if quota.budget.hard else types.Overspent.SOFT

@@ -20,7 +20,7 @@ from scheduling.reports.waits import WaitFigures, Waits
 from scheduling.views.reports.usage_rows import Links
 from scheduling.views.reports.usage_rows import Row as TableRow
 from tenants.formats.units import rough_duration
-from tenants.templatetags.console import colour
+from tenants.templatetags.ui import colour
 
 register = template.Library()
 
@@ -33,7 +33,7 @@ CAUSE_COLOURS = {
     "closed": ("series-3", False),
     UNRECORDED: ("series-plain", True),
 }
-DAYS_LABELLED_FROM = 49  # hours
+DAYS_LABELLED_FROM = 49  # a chart of at least this many hours has one label a day
 
 
 @register.simple_tag
@@ -64,7 +64,7 @@ def waits_by(rows: Sequence[TableRow], heading: str) -> Markup:
 
 
 @register.simple_tag
-def tails_over_time(waits: Waits, dimension: str) -> Markup:
+def p95_over_time(waits: Waits, dimension: str) -> Markup:
     """Draws the 95th percentile wait over time, with a line for each value of a dimension."""
     groups = [group for group in waits.by(dimension) if any(one.count for one in group.over_time)][:COLOURS]
     if dimension != "size":

@@ -9,7 +9,7 @@ from scheduling.charts.bars import Row, bars
 from scheduling.charts.frame import Markup, Series
 from scheduling.models import Attempt
 from scheduling.reports.fairness.shares import Share
-from tenants.templatetags.console import colour
+from tenants.templatetags.ui import colour
 
 register = template.Library()
 

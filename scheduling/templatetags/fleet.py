@@ -12,7 +12,7 @@ from scheduling.queries.fleet.fleet_map import Domain
 from scheduling.queries.fleet.nodes import NodeAllocation, NodeStatus, State
 from scheduling.queries.queue.reservations import NodeReservation
 from tenants.hardware.accelerators import SHARED, format_device_count, round_gpus
-from tenants.templatetags.console import colour, icon
+from tenants.templatetags.ui import colour, icon
 
 register = template.Library()
 
@@ -76,7 +76,7 @@ def node_gpus(node_status: NodeStatus, by_use: bool = False) -> Markup:
 def _pieces(node_status: NodeStatus, by_use: bool) -> Iterator[Piece]:
     def piece(classes: str, who: str, device: str, count: int) -> Piece:
         cells = 1 if device.startswith(SHARED) else count  # there can be hundreds of time slices
-        return Piece(classes, f"{who}: {format_device_count(count, device)}", node_status.worth(device, count), cells)
+        return Piece(classes, f"{who}: {format_device_count(count, device)}", node_status.to_gpus(device, count), cells)
 
     for device, spare in node_status.unallocated.items():
         for held in (held for held in node_status.allocations if held.device == device):

@@ -11,7 +11,7 @@ from scheduling.queries.fleet.pool_load import PoolLoad
 from scheduling.queries.quotas.quota_usage import QuotaUsage
 from scheduling.views.tenants.tenant_pages import TreeRow
 from tenants.hardware.accelerators import round_gpus
-from tenants.templatetags.console import colour
+from tenants.templatetags.ui import colour
 
 register = template.Library()
 

@@ -16,7 +16,7 @@ from scheduling.templatetags.meters import lay_out
 from tenants.actions.quotas.requests import OPEN_OR_GRANTED
 from tenants.actor import Actor, Role
 from tenants.models import QuotaRequest, Tenant
-from tenants.templatetags.console import colour
+from tenants.templatetags.ui import colour
 
 register = template.Library()
 

@@ -11,7 +11,7 @@ from scheduling.charts.frame import Markup, Series
 from scheduling.charts.timeline import Slot, lines
 from scheduling.queries.fleet.gpu_use import JobUse, NodeUse, TeamUse
 from scheduling.templatetags.meters import Part
-from tenants.templatetags.console import badge
+from tenants.templatetags.ui import badge
 
 register = template.Library()
 

@@ -6,7 +6,7 @@ from scheduling.charts import scales
 from scheduling.charts.bars import Row, bars
 from scheduling.charts.frame import Markup, Series
 from scheduling.queries.quotas.request_review import RequestReview
-from tenants.templatetags.console import colour
+from tenants.templatetags.ui import colour
 
 register = template.Library()
 

@@ -43,16 +43,16 @@ def home(request: HttpRequest) -> HttpResponse:
     actor, now = actor_of(request), timezone.now()
     loads = list_pool_loads()
     all_quota_usages = list_quota_usage(actor, now)
-    held = [quota_usage for quota_usage in all_quota_usages if quota_usage.tenant.is_team]
+    team_usages = [usage for usage in all_quota_usages if usage.tenant.is_team]
     jobs = Job.objects.visible_to(actor).select_related("tenant", "tier", "cluster")
     mine = jobs.filter(owner=actor.user_id, sweep=None).order_by("-pk")
     own = [*mine.unfinished()[:MAX_JOBS], *mine.exclude(state__in=Job.UNFINISHED)[:MAX_JOBS]][:MAX_JOBS]
     longest = list(jobs.queued().order_by("pk")[:MAX_JOBS])
-    rows = job_rows([*own, *longest])  # together, as each call looks at the whole queue
+    rows = job_rows([*own, *longest])  # in one call, as each call looks at the whole queue
     running = jobs.filter(state=Job.State.RUNNING).order_by("-pk")[:MAX_JOBS]
     pending = QuotaRequest.objects.visible_to(actor, Role.LEAD).filter(state=QuotaRequest.State.PENDING)
     maintenance = Maintenance.objects.unexpired(now).filter(starts_at__lt=now + MAINTENANCE_SHOWN_AHEAD)
-    own_pools = {quota_usage.pool.name for quota_usage in held}
+    own_pools = {usage.pool.name for usage in team_usages}
     closing = [
         window_extent
         for window_extent in list_window_extents(maintenance.select_related("cluster"), now)
@@ -61,9 +61,11 @@ def home(request: HttpRequest) -> HttpResponse:
     # An unmanaged pod's job is dated from when the pod was bound, which may be long before it was found and stopped.
     strays = jobs.filter(origin=Job.Origin.STRAY).exclude(finished_at__lt=now - STRAYS_SHOWN_FOR)
     context = {
-        "availabilities": list(list_available_gpus(actor, held, now)),
-        "pools": [(load, [quota_usage for quota_usage in held if quota_usage.pool == load.pool]) for load in loads],
-        "tree_rows": _busiest(teams := flatten_tree(Tenant.objects.visible_to(actor).not_removed().teams(), held)),
+        "availabilities": list(list_available_gpus(actor, team_usages, now)),
+        "pools": [(load, [usage for usage in team_usages if usage.pool == load.pool]) for load in loads],
+        "tree_rows": _busiest(
+            teams := flatten_tree(Tenant.objects.visible_to(actor).not_removed().teams(), team_usages)
+        ),
         "team_count": len(teams),
         "own_jobs": rows[: len(own)],
         "sweeps": list_own_sweeps(actor, now),
@@ -79,30 +81,38 @@ def home(request: HttpRequest) -> HttpResponse:
         ],
         "window_extents": closing[:MAX_NOTICES],
         "more_windows": len(closing[MAX_NOTICES:]),
-        "overspent": [quota_usage for quota_usage in held if quota_usage.overspent][:MAX_NOTICES],
-        "unsynced": [quota_usage for quota_usage in held if quota_usage.sync == "failed"],
+        "overspent": [usage for usage in team_usages if usage.overspent][:MAX_NOTICES],
+        "unsynced": [usage for usage in team_usages if usage.sync == "failed"],
         "strays": strays.order_by("-pk")[:MAX_NOTICES],
         "warned": list_idle_warnings(actor, now)[:MAX_NOTICES],
         "stray_count": strays.count,
-        "may_submit": may_submit(actor) and bool(held),
+        "may_submit": may_submit(actor) and bool(team_usages),
     }
     if actor.is_admin:
-        context |= {"attention": list_admin_alerts(actor, all_quota_usages, loads, now), **_admin_context(held, loads)}
+        context |= {
+            "admin_alerts": list_admin_alerts(actor, all_quota_usages, loads, now),
+            **_admin_context(team_usages, loads),
+        }
     return render_live(request, "home/overview.html", context)
 
 
 def _busiest(teams: Sequence[TreeRow]) -> list[TreeRow]:
     """Returns the teams that hold the most GPUs, in their original order."""
-    most = nlargest(MAX_TEAMS, teams, key=lambda team: sum(quota_usage.used for quota_usage in team.quota_usages))
-    shown = {team.tenant for team in most}
+    busiest = nlargest(MAX_TEAMS, teams, key=lambda team: sum(usage.used for usage in team.quota_usages))
+    shown = {team.tenant for team in busiest}
     return [team for team in teams if team.tenant in shown]
 
 
-def _admin_context(held: Sequence[QuotaUsage], loads: Sequence[PoolLoad]) -> dict[str, object]:
+def _admin_context(team_usages: Sequence[QuotaUsage], loads: Sequence[PoolLoad]) -> dict[str, object]:
     """Returns the fleet's totals, and the next set-up step of a new portal."""
     totals = {"jobs": Count("pk"), "total_gpus": Sum(TOTAL_UNITS / float(WHOLE), default=0, output_field=FloatField())}
     first_team = Tenant.objects.not_removed().teams().first()
-    done = [Cluster.objects.exists(), Pool.objects.exists(), bool(first_team), bool(held) or Quota.objects.exists()]
+    done = [
+        Cluster.objects.exists(),
+        Pool.objects.exists(),
+        bool(first_team),
+        bool(team_usages) or Quota.objects.exists(),
+    ]
     waiting = Job.objects.queued().aggregate(**totals)
     return {
         "setup_step": None if all(done) else done.index(False) + 1,
@@ -110,7 +120,7 @@ def _admin_context(held: Sequence[QuotaUsage], loads: Sequence[PoolLoad]) -> dic
         "gpus": sum(load.gpus for load in loads),
         "used": round_gpus(sum(load.used for load in loads)),
         "free": round_gpus(sum(load.free for load in loads)),
-        "borrowed": round_gpus(sum(quota_usage.borrowed for quota_usage in held)),
+        "borrowed": round_gpus(sum(usage.borrowed for usage in team_usages)),
         "running": Job.objects.unfinished().exclude(state=Job.State.WAITING).count(),
         "waiting": {name: round_gpus(total) for name, total in waiting.items()},
     }
@@ -138,4 +148,4 @@ def attention_group(request: HttpRequest, key: str) -> HttpResponse:
     found = list_admin_alerts(actor, list_quota_usage(actor, now), list_pool_loads(), now)
     group = next((alert for alert in found if alert.key == key), None)
     page = Paginator(group.members if group else (), PAGE_SIZE).get_page(request.GET.get("page"))
-    return render_live(request, "home/admin_alert_group.html", {"group": group, "attention": page, "page": page})
+    return render_live(request, "home/admin_alert_group.html", {"group": group, "admin_alerts": page, "page": page})

@@ -34,7 +34,7 @@ ALTERNATIVES = {
     "token": "A secret cannot be taken back or had again. Revoke the token, or make a new one.",
     "job": "What has happened to a job cannot be taken back. Cancel it, or submit it again.",
 }
-# In a group of entries, these only sum up the others, or made an account that has no rights without them.
+# A revert skips these entries: two only summarise their group, and a new account has no rights by itself.
 NOTHING_TO_UNDO = ("quota.move", "audit.revert", "person.create")
 
 

@@ -24,18 +24,18 @@ MAX_PENDING = 5  # for one person
 def request_team(values: Any, *, actor: Actor) -> TeamRequest:
     if actor.user_id is None:
         raise Forbidden("A team's token cannot ask for a team, since a person has to lead it.")
-    asked = validated(TeamRequestSpec(data=values))
+    data = validated(TeamRequestSpec(data=values))
     requester = User.objects.select_for_update(no_key=True).get(pk=actor.user_id)
     requester.require_not_removed()
     # A clash with a tenant that they cannot see is left to the admin, or this would tell them its name.
-    if Tenant.objects.visible_to(actor).filter(name=asked["name"]).exists():
-        raise Invalid({"name": f"There is a tenant named {asked['name']} already."})
+    if Tenant.objects.visible_to(actor).filter(name=data["name"]).exists():
+        raise Invalid({"name": f"There is a tenant named {data['name']} already."})
     pending = TeamRequest.objects.filter(requester=requester).pending()
-    if pending.filter(name=asked["name"]).exists():
+    if pending.filter(name=data["name"]).exists():
         raise Conflict("already_asked", "You have asked for this team already.", field="name")
     if pending.count() >= MAX_PENDING:
         raise Conflict("too_many_requests", f"The limit is {MAX_PENDING} pending requests. Withdraw one first.")
-    request = TeamRequest.objects.create(requester=requester, **asked)
+    request = TeamRequest.objects.create(requester=requester, **data)
     record("team_request.create", request, actor=actor, new={"name": request.name}, note=request.reason)
     return request
 

@@ -23,7 +23,7 @@ def save_tenant(tenant: Tenant | None, values: Any, *, actor: Actor) -> Tenant:
         parents = list(Tenant.objects.filter(pk=tenant.pk).values_list("parent", flat=True)) if tenant else []
         saved = save_from_spec(tenant or Tenant(), TenantSpec, values, actor=actor, fixed=("name", "kind", "namespace"))
         if parents and parents[0] != saved.parent_id:
-            # Moves stay in order even if two servers' clocks differ, or a past tree could hold a circle.
+            # Keep moves in order even if two servers' clocks differ. Otherwise a past tree could contain a cycle.
             until = max([timezone.now(), *PastParent.objects.order_by("-pk").values_list("until", flat=True)[:1]])
             PastParent.objects.create(tenant=saved, parent_id=parents[0], until=until)
         withdraw_unmapped_roles(saved, actor=actor)
@@ -32,7 +32,7 @@ def save_tenant(tenant: Tenant | None, values: Any, *, actor: Actor) -> Tenant:
 
 def refuse_removed_name(name: object) -> None:
     """Refuses a removed tenant's name, under which a new one would read its jobs and its namespace's Secrets."""
-    # The name has not been validated yet, and a database cannot be asked about all text.
+    # The name has not been validated yet, and a query with a NUL or a lone surrogate would raise an error.
     is_well_formed = isinstance(name, str) and name.isascii() and name.isprintable()
     if is_well_formed and Tenant.objects.removed().filter(name=name).exists():
         raise Invalid(

@@ -14,7 +14,7 @@ from tenants.access import actor_for_token
 from tenants.actor import Actor, Scope
 
 if TYPE_CHECKING:
-    from rest_framework.views import APIView  # which imports this module, through the settings
+    from rest_framework.views import APIView  # importing it at run time would be circular, through DRF's settings
 
 
 class BearerAuthentication(BaseAuthentication):

@@ -34,7 +34,10 @@ class NoParameters(StrictSerializer):
 
 
 class Endpoint(viewsets.GenericViewSet[Any]):
-    """`parameters` holds the spec of each action's query. Any other parameter is refused, never ignored."""
+    """The base of every API viewset, which validates the query string and lists only what the actor may see.
+
+    `parameters` holds the spec of each action's query. Any other parameter is refused, never ignored.
+    """
 
     parameters: ClassVar[Mapping[str, type[StrictSerializer]]] = {}
     scopes: ClassVar[Mapping[str, Scope | None]] = {}  # by action, where it is not `read` or `manage`
@@ -84,17 +87,17 @@ class Endpoint(viewsets.GenericViewSet[Any]):
         """Filters a list by its query parameters, each of which has its ORM lookup as its `source`."""
         return queryset.filter(**self.query) if self.action == "list" else queryset
 
-    def answer(self, row: Any, status: int = 200) -> Response:
+    def respond(self, row: Any, status: int = 200) -> Response:
         """Returns a response with this row, as the view's serializer writes it."""
         return Response(self.get_serializer(row).data, status)
 
 
 class Resource(mixins.ListModelMixin, mixins.RetrieveModelMixin, Endpoint):
-    """Can be listed, and read one at a time."""
+    """An endpoint whose rows can be listed, and read one at a time."""
 
 
 class TenantResource(Resource):
-    """What lives under `tenants/{tenant}/`."""
+    """A resource under `tenants/{tenant}/`, which has only that tenant's rows."""
 
     ordering = "pk"
 

@@ -25,10 +25,10 @@ class BoundedJSONParser(BaseParser):
     def parse(
         self, stream: IO[bytes], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
-        most = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        content = stream.read(most + 1)
-        if len(content) > most:
-            raise TooLarge("too_large", f"The body is larger than the limit of {most // 2**20} MiB.")
+        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        content = stream.read(limit + 1)
+        if len(content) > limit:
+            raise TooLarge("too_large", f"The body is larger than the limit of {limit // 2**20} MiB.")
         try:
             data = json.loads(content, object_pairs_hook=_without_repeats)
         except RecursionError:

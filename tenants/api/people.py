@@ -37,7 +37,7 @@ class Me(Endpoint):
         actor = self.actor
         roles = {tenant.name: actor.roles[tenant.pk] for tenant in Tenant.objects.filter(pk__in=actor.roles)}
         limits = {"scopes": actor.scopes, "highest_tier": actor.highest_tier, "expires_at": actor.expires_at}
-        return self.answer({"name": actor.name, "admin": actor.is_admin, "roles": roles, **limits})
+        return self.respond({"name": actor.name, "admin": actor.is_admin, "roles": roles, **limits})
 
 
 class OwnEmail(Endpoint):
@@ -46,10 +46,10 @@ class OwnEmail(Endpoint):
     serializer_class = EmailSpec
 
     def retrieve(self, request: Request) -> Response:
-        return self.answer(get_object_or_404(User, pk=self.actor.user_id or 0))
+        return self.respond(get_object_or_404(User, pk=self.actor.user_id or 0))
 
     def update(self, request: Request) -> Response:
-        return self.answer(set_own_email(self.body, actor=self.actor))
+        return self.respond(set_own_email(self.body, actor=self.actor))
 
 
 class MemberSerializer(serializers.ModelSerializer[Membership]):
@@ -71,7 +71,7 @@ class Members(TenantResource):
     @extend_schema(request=MemberSpec, responses={200: MemberSerializer})
     def create(self, request: Request, tenant: str) -> Response:
         """For leads. Adds a person, or changes their role."""
-        return self.answer(set_member(self.tenant(), self.body, actor=self.actor))
+        return self.respond(set_member(self.tenant(), self.body, actor=self.actor))
 
     def destroy(self, request: Request, tenant: str, username: str) -> Response:
         """For leads."""

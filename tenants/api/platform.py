@@ -21,17 +21,17 @@ from tenants.specs.tenant import TenantSpec
 
 
 class PlatformResource(Resource):
-    save: ClassVar[Callable[..., Any]]  # the action
+    save: ClassVar[Callable[..., Any]]  # the action that creates or changes a row
     ordering = lookup_field = lookup_url_kwarg = "name"
     lookup_value_converter = "slug"
 
     def create(self, request: Request) -> Response:
         """For admins."""
-        return self.answer(self.save(None, self.body, actor=self.actor), 201)
+        return self.respond(self.save(None, self.body, actor=self.actor), 201)
 
     def partial_update(self, request: Request, name: str) -> Response:
         """For admins. Fields that are left out keep their values."""
-        return self.answer(self.save(self.get_object(), self.body, actor=self.actor))
+        return self.respond(self.save(self.get_object(), self.body, actor=self.actor))
 
 
 class SharedResource(PlatformResource):

@@ -36,13 +36,13 @@ class Quotas(TenantResource):
     def update(self, request: Request, tenant: str, pool: str) -> Response:
         """For admins. Creates or replaces the quota: fields that are left out take their defaults."""
         values = {**QuotaSpec(Quota()).data, **self.body}
-        return self.answer(set_quota(self.tenant(), get_object_or_404(Pool, name=pool), values, actor=self.actor))
+        return self.respond(set_quota(self.tenant(), get_object_or_404(Pool, name=pool), values, actor=self.actor))
 
     @extend_schema(request=QuotaSpec)
     def partial_update(self, request: Request, tenant: str, pool: str) -> Response:
         """For admins. Fields that are left out keep their values."""
         quota = self.get_object()
-        return self.answer(set_quota(quota.tenant, quota.pool, self.body, actor=self.actor))
+        return self.respond(set_quota(quota.tenant, quota.pool, self.body, actor=self.actor))
 
     def destroy(self, request: Request, tenant: str, pool: str) -> Response:
         """For admins. It stops no job."""
@@ -116,24 +116,24 @@ class QuotaRequests(Resource):
         if tenant is None:
             raise NotFound(f"You are in no tenant named {name!r}.", field="tenant")
         values = {field: value for field, value in self.body.items() if field != "tenant"}
-        return self.answer(request_quota(tenant, values, actor=self.actor), 201)
+        return self.respond(request_quota(tenant, values, actor=self.actor), 201)
 
     @extend_schema(request=ApprovalSpec)
     @action(detail=True, methods=["post"])
     def approve(self, request: Request, id: int) -> Response:
         """For admins, other than the one who asked. Grants all of it or, with a note, less."""
-        return self.answer(approve_request(self.get_object(), self.body, actor=self.actor).request)
+        return self.respond(approve_request(self.get_object(), self.body, actor=self.actor).request)
 
     @extend_schema(request=RefusalSpec)
     @action(detail=True, methods=["post"])
     def refuse(self, request: Request, id: int) -> Response:
         """For admins."""
         refuse_request(asked := self.get_object(), self.body, actor=self.actor)
-        return self.answer(asked)
+        return self.respond(asked)
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def withdraw(self, request: Request, id: int) -> Response:
         """For the tenant's leads."""
         withdraw_request(asked := self.get_object(), actor=self.actor)
-        return self.answer(asked)
+        return self.respond(asked)

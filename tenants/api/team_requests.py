@@ -40,24 +40,24 @@ class TeamRequests(Resource):
     @extend_schema(request=TeamRequestSpec)
     def create(self, request: Request) -> Response:
         """For any person."""
-        return self.answer(request_team(self.body, actor=self.actor), 201)
+        return self.respond(request_team(self.body, actor=self.actor), 201)
 
     @extend_schema(request=TeamApprovalSpec)
     @action(detail=True, methods=["post"])
     def approve(self, request: Request, id: int) -> Response:
         """For admins, other than the one who asked. Creates the team, with the asker as its lead."""
         approve_team_request(asked := self.get_object(), self.body, actor=self.actor)
-        return self.answer(asked)
+        return self.respond(asked)
 
     @extend_schema(request=RefusalSpec)
     @action(detail=True, methods=["post"])
     def refuse(self, request: Request, id: int) -> Response:
         """For admins."""
         refuse_team_request(asked := self.get_object(), self.body, actor=self.actor)
-        return self.answer(asked)
+        return self.respond(asked)
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def withdraw(self, request: Request, id: int) -> Response:
         withdraw_team_request(asked := self.get_object(), actor=self.actor)
-        return self.answer(asked)
+        return self.respond(asked)

@@ -14,7 +14,7 @@ from rest_framework.throttling import BaseThrottle
 from tenants.errors import TooManyRequests
 
 if TYPE_CHECKING:
-    from rest_framework.views import APIView  # which imports this module, through the settings
+    from rest_framework.views import APIView  # importing it at run time would be circular, through DRF's settings
 
 logger = logging.getLogger(__name__)
 
@@ -23,18 +23,18 @@ class TokenThrottle(BaseThrottle):
     """Counts a token's requests in one atomic counter a minute. DRF's own throttles rewrite a list, and lose races."""
 
     def allow_request(self, request: Request, view: "APIView") -> bool:
-        if request.auth is None or not (most := self.limit(request)):
+        if request.auth is None or not (limit := self.limit(request)):
             return True
         minute, second = divmod(int(timezone.now().timestamp()), 60)
         secret = request.headers["Authorization"].split()[-1]
         key = f"requests:{hashlib.sha256(secret.encode()).hexdigest()}:{minute}"
         try:
             count = 1 if cache.add(key, 1, timeout=120) else cache.incr(key)
-        except (RedisError, ValueError):  # the latter: it was evicted between the two calls
+        except (RedisError, ValueError):  # ValueError: the key was evicted between the two calls
             logger.warning("The cache does not answer, so this request is not counted.")
             return True
-        if count > most:
-            raise TooManyRequests(f"This token is past its limit of {most:,} requests a minute.", 60 - second)
+        if count > limit:
+            raise TooManyRequests(f"This token is past its limit of {limit:,} requests a minute.", 60 - second)
         return True
 
     def limit(self, request: Request) -> int:

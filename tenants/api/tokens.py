@@ -81,14 +81,14 @@ class TenantTokens(TenantResource, OwnTokens):
 
     def owner(self) -> Tenant:
         tenant = self.tenant()
-        self.actor.require(Role.LEAD, tenant.pk)  # or a member would be told that there are none
+        self.actor.require(Role.LEAD, tenant.pk)  # otherwise a member would get an empty list, and not a 403
         return tenant
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"], url_path="take-over")
     def take_over(self, request: Request, **path: Any) -> Response:
         """Makes you its sponsor. Its secret stays the same."""
-        return self.answer(take_over_token(self.get_object(), actor=self.actor))
+        return self.respond(take_over_token(self.get_object(), actor=self.actor))
 
 
 def _issued(token: Token, secret: str) -> Response:

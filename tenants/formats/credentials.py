@@ -67,7 +67,8 @@ NAMED = re.compile(
 )
 VALUE = re.compile(r"""\\?"([^"\n]*?)\\?"|'([^'\n]*+)'|([^\s"'`&;]*[^\s"'`&;,)}\\])""")
 FLAG = re.compile(r"(--?[\w.-]+)(=|\Z)")
-IDENTIFIER_FIELDS = ("name", "image", "kind", "apiVersion")  # or POSTGRES_PASSWORD=postgres would give itself away
+# Known values are not masked in these fields. With POSTGRES_PASSWORD=postgres, a masked image name would reveal it.
+IDENTIFIER_FIELDS = ("name", "image", "kind", "apiVersion")
 
 
 def is_credential(name: str, value: str) -> bool:
@@ -240,6 +241,6 @@ def find_masked_paths(document: Any) -> list[Path]:
             found.append(path)
         return text
 
-    if HIDDEN in str(document):  # far quicker than the walk, and every submission comes by here
+    if HIDDEN in str(document):  # much quicker than walking the document, and every submission is checked
         _map_scalars(document, note)
     return found

@@ -19,7 +19,7 @@ def format_value(value: Any) -> str:
     return "none" if value in (None, "") else str(value)
 
 
-def join_truncated(names: Sequence[object], most: int = 20) -> str:
+def join_truncated(names: Sequence[object], limit: int = 20) -> str:
     """Returns the first names of a list, and how many more there are."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(str, names[:limit])) + more

@@ -36,7 +36,7 @@ class Profile:
     name: str
     compute_slices: int
     memory_slices: int
-    most: int  # on one card
+    max_per_card: int
     starts: tuple[int, ...]
 
     @property
@@ -117,8 +117,8 @@ def why_illegal(card: Card | None, mix: Mapping[str, int]) -> str:
     for name, count in mix.items():
         if (profile := card.profile(name)) is None:
             return f"The {card.name} has no profile {name!r}. It has {', '.join(p.name for p in card.profiles)}."
-        if count > profile.most:
-            return f"One card holds at most {profile.most} of {name}."
+        if count > profile.max_per_card:
+            return f"One card holds at most {profile.max_per_card} of {name}."
         profiles += [profile] * count
     if sum(profile.has_media_engines for profile in profiles) > 1:
         return "Only one slice of a card can have its media engines."

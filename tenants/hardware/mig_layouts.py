@@ -37,7 +37,7 @@ class Layout:
     """The partitioning of all the cards of one node."""
 
     mixes: tuple[Mix, ...]  # by the cards' index
-    replicas: int | None = None  # time slices of each card, and then no card has a mix
+    replicas: int | None = None  # time slices of each card; if set, no card has a MIG mix
 
     @classmethod
     def of(cls, mixes: Iterable[Mapping[str, int] | Iterable[str]], replicas: int | None = None) -> Self:
@@ -128,7 +128,7 @@ def _additions(card: Card, placement: Placement) -> list[tuple[Profile, int]]:
     return [
         (profile, start)
         for profile in card.profiles
-        if present.count(profile) < profile.most
+        if present.count(profile) < profile.max_per_card
         if not (profile.has_media_engines and any(other.has_media_engines for other in present))
         for start in profile.starts
         if taken.isdisjoint(range(start, start + profile.memory_slices))
@@ -170,7 +170,7 @@ def _distribute_slices(card: Card, slices: Mapping[str, int], cards: int) -> tup
         return None
     choices = [
         (counts, mix)
-        for counts in product(*(range(profile.most + 1) for profile in profiles))
+        for counts in product(*(range(profile.max_per_card + 1) for profile in profiles))
         if (mix := normalise_mix(dict(zip(names, counts, strict=True)))) in legal_mixes(card)
     ]
 

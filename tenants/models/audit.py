@@ -21,7 +21,7 @@ class AuditEntry(models.Model):
 
     at = models.DateTimeField(default=clock.now, db_index=True)
     actor = models.CharField(max_length=200)
-    sponsor = models.CharField(max_length=150, blank=True)  # the person who answered for it, if it is a team's token
+    sponsor = models.CharField(max_length=150, blank=True)  # the sponsor, if the actor is a team's token
     action = models.CharField(max_length=50)  # noun.verb, such as quota.update
     target = models.CharField(max_length=300)
     tenant = models.ForeignKey(Tenant, models.PROTECT, null=True, related_name="+")

@@ -93,7 +93,7 @@ class Tenant(Named):
         """Returns the highest role that any of these single sign-on groups has here, or "" if none has one."""
         return Role.highest(entry["role"] for entry in self.sso_groups if entry["group"] in groups)
 
-    def may_have(self, profile: str) -> bool:
+    def may_use_profile(self, profile: str) -> bool:
         """Whether the tenant may use this MIG profile."""
         return not self.mig_profiles or profile in self.mig_profiles
 

@@ -38,17 +38,17 @@ class PersonManager(UserManager["User"]):
 class User(AbstractUser):
     """A person. `is_superuser` makes them an admin of the whole portal, and one who is not `is_active` was removed."""
 
-    # Names that differ only by case are one. Accounts from before that rule may share one, and are numbered from 0.
+    # Usernames ignore case. Older accounts may share a folded name, and `namesake` numbers those from 0.
     folded_name = models.TextField(null=True, editable=False)  # noqa: DJ001
     namesake = models.PositiveSmallIntegerField(db_default=0, default=0, editable=False)
     password_is_generated = models.BooleanField(default=False)
-    admin_by_group = models.BooleanField(default=False)  # and so only while they are in an admin group
+    admin_by_group = models.BooleanField(default=False)  # if true, they are an admin only while in an admin group
     # Their identity at the provider, and its claims at their last sign-in.
     sso_issuer = models.CharField(max_length=500, blank=True)
     sso_subject = models.CharField(max_length=255, blank=True)
     sso_groups = models.JSONField(default=list, blank=True)
     sso_email = models.EmailField(blank=True)
-    sso_expires_at = models.DateTimeField(null=True)  # from then until their next sign-in, none of that counts
+    sso_expires_at = models.DateTimeField(null=True)  # their groups stop counting then, until they sign in again
     sso_claim = models.JSONField(default=dict, blank=True)  # the last identity that was refused for having this name
 
     objects: ClassVar[PersonManager] = PersonManager()

@@ -92,7 +92,8 @@ def client_address(request: HttpRequest) -> str:
     """Returns the client's IP address as the outermost trusted proxy saw it. For IPv6 it is the /64 network."""
     try:
         address = ip_address(get_adapter().get_client_ip(request))
-    except (ImproperlyConfigured, PermissionDenied, ValueError):  # it came past a proxy, or its header is no address
+    # The request bypassed the proxy, or its header is not an address.
+    except (ImproperlyConfigured, PermissionDenied, ValueError):
         return str(request.META.get("REMOTE_ADDR", ""))
     if isinstance(address, IPv6Address):
         return str(address.ipv4_mapped or IPv6Network((int(address), 64), strict=False))

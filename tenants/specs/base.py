@@ -43,9 +43,11 @@ class StrictSerializer(serializers.Serializer[Any]):
         """Refuses a list that is far too long at once, since DRF would validate each item before it counts them."""
         for name, value in data.items():
             field = self.fields[name]
-            most = field.max_length if isinstance(field, serializers.ListField) and not field.read_only else None
-            if most and isinstance(value, list) and len(value) > max(most, CHECKED_ONE_BY_ONE):
-                raise serializers.ValidationError({name: [field.error_messages["max_length"].format(max_length=most)]})
+            max_length = field.max_length if isinstance(field, serializers.ListField) and not field.read_only else None
+            if max_length and isinstance(value, list) and len(value) > max(max_length, CHECKED_ONE_BY_ONE):
+                raise serializers.ValidationError(
+                    {name: [field.error_messages["max_length"].format(max_length=max_length)]}
+                )
 
 
 def _printable(key: object, longest: int = 100) -> str:

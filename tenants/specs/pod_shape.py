@@ -46,14 +46,14 @@ class ListOf:
     """A list whose items have one shape and, with `unique`, differ in that field."""
 
     item: Shape
-    most: int = MAX_ITEMS
+    max_items: int = MAX_ITEMS
     unique: str = ""
 
     def __call__(self, value: Any, path: str) -> None:
         if not isinstance(value, list):
             _refuse(path, "This must be a list.")
-        if len(value) > self.most:
-            _refuse(path, f"This has {len(value):,} items, and the limit is {self.most:,}.")
+        if len(value) > self.max_items:
+            _refuse(path, f"This has {len(value):,} items, and the limit is {self.max_items:,}.")
         seen = set()
         for index, item in enumerate(value):
             self.item(item, join_path(path, index))

@@ -106,7 +106,7 @@ class TenantSpec(StrictSerializer, serializers.ModelSerializer[Tenant]):
             namespace = attrs["namespace"] = attrs.get("namespace") or f"team-{attrs['name']}"
             if namespace == "default" or namespace.startswith("kube-"):
                 raise serializers.ValidationError({"namespace": f"{namespace} is reserved by Kubernetes."})
-            teams = Tenant.objects.exclude(namespace="")  # only so does SQLite use the partial index
+            teams = Tenant.objects.exclude(namespace="")  # SQLite uses the partial index only with this condition
             if owner := teams.filter(namespace=namespace).exclude(name=attrs["name"]).first():
                 raise serializers.ValidationError({"namespace": f"{namespace} is the namespace of {owner}."})
         if parent := attrs.get("parent"):

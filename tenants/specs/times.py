@@ -17,7 +17,7 @@ ONE_DIGIT_HOUR = r"(?<=[0-9]{4}-[0-9]{2}-[0-9]{2}) +(?=[0-9]:)"
 class Time(serializers.DateTimeField):
     """An ISO 8601 time, which is local unless it has an offset. A date alone means the start of that day."""
 
-    days_on = 0  # from a date alone, to the midnight that it means
+    date_offset_days = 0  # a date alone means the midnight this many days after its start
 
     def __init__(self, *, first_if_repeated: bool = False, **options: Any) -> None:
         """A local time that the clocks pass twice is refused, unless `first_if_repeated`."""
@@ -30,7 +30,7 @@ class Time(serializers.DateTimeField):
         if not fits_every_zone(written):
             raise serializers.ValidationError(f"The year cannot be {written.year}.")
         if day:  # where the clocks skip midnight, this is the moment at which they do
-            return timezone.make_aware(written + timedelta(days=self.days_on)).astimezone(UTC)
+            return timezone.make_aware(written + timedelta(days=self.date_offset_days)).astimezone(UTC)
         return (written if written.tzinfo else self._local(written)).astimezone(UTC)
 
     def _local(self, written: datetime) -> datetime:
@@ -50,7 +50,7 @@ class Time(serializers.DateTimeField):
 class End(Time):
     """The end of a period. A date alone includes that day."""
 
-    days_on = 1
+    date_offset_days = 1
 
 
 class Start(Time):

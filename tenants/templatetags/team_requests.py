@@ -17,4 +17,4 @@ def team_requests(actor: Actor) -> list[TeamRequest]:
     visible = TeamRequest.objects.visible_to(actor).select_related("requester")
     order = (Case(When(decided_at=None, then="pk")).asc(nulls_last=True), "-decided_at")
     found = list(visible.order_by(*order)[:MAX_SHOWN])
-    return found[: sum(asked.decided_at is None for asked in found) + DECIDED_SHOWN]
+    return found[: sum(team_request.decided_at is None for team_request in found) + DECIDED_SHOWN]

@@ -36,7 +36,7 @@ class SignIn(LoginView):
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         attempt, form = SignInAttempt(request, request.POST.get("username", "")), self.get_form()
-        if not request.POST.get("password"):  # no guess, so not counted
+        if not request.POST.get("password"):  # an empty password does not count against the rate limit
             return self.form_invalid(form)
         allowance = attempt.count()
         user = form.get_user() if allowance != Allowance.NONE and form.is_valid() else None

@@ -70,9 +70,9 @@ def is_htmx(request: HttpRequest) -> bool:
 
 
 def wants_live_part(request: HttpRequest) -> bool:
-    """Whether the request is a refresh, which wants only the live part.
+    """Whether the request wants only the page's *live part*, the partial that htmx refreshes every few seconds.
 
-    A filter replaces all of `#content`, so that the links around the live part follow it.
+    A filter replaces all of `#content` instead, so that the links around the live part follow it.
     """
     return is_htmx(request) and request.headers.get("HX-Target") != "content"
 

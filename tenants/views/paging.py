@@ -7,8 +7,8 @@ from django.db.models import F, Max, QuerySet
 
 Rows = TypeVar("Rows", bound=QuerySet[Any])
 COUNTED_AHEAD = 1000
-ROWS_SAMPLED, COMMON_FROM = 10_000, 100
-LAST_NUMBER = 10**9  # keeps an offset within what a database takes
+ROWS_SAMPLED, MIN_COMMON_MATCHES = 10_000, 100
+MAX_PAGE_NUMBER = 10**9  # keeps an offset within what a database takes
 
 
 class LongPaginator(Paginator[Any]):
@@ -26,7 +26,7 @@ class LongPaginator(Paginator[Any]):
         As in Django, a number that is invalid means the first page, and one out of range the last.
         """
         try:
-            number = min(int(number or 1), LAST_NUMBER)
+            number = min(int(number or 1), MAX_PAGE_NUMBER)
         except ValueError:
             number = 1
         ids = self._ids_from(number) if number >= 1 else []
@@ -50,5 +50,5 @@ def search_results(rows: Rows) -> Rows:
     it reads the whole table in order rather than use the text index.
     """
     newest = rows.model.objects.aggregate(newest=Max("pk", default=0))["newest"]
-    is_common = rows.filter(pk__gt=newest - ROWS_SAMPLED).order_by("-pk")[COMMON_FROM:].exists()
+    is_common = rows.filter(pk__gt=newest - ROWS_SAMPLED).order_by("-pk")[MIN_COMMON_MATCHES:].exists()
     return rows.order_by("-pk" if is_common else (F("pk") + 0).desc())

@@ -78,7 +78,8 @@ def get_person_or_404(request: HttpRequest, pk: int) -> User:
 @takes_form
 def edit(request: HttpRequest, pk: int) -> HttpResponse:
     person, back = get_person_or_404(request, pk), reverse("person", args=[pk])
-    claimed = person.sso_claim.get("subject") if "claim" in request.GET else None  # a link could plant one of its own
+    # The subject comes from the row and not from the URL, where a crafted link could supply an attacker's.
+    claimed = person.sso_claim.get("subject") if "claim" in request.GET else None
     form = PersonChangeForm(form_data(request), person, **({"sso_subject": claimed} if claimed else {}))
     if form.is_valid():
         with form.showing_refusals():

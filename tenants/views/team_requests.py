@@ -20,9 +20,9 @@ def ask(request: HttpRequest) -> HttpResponse:
     form = TeamRequestForm(form_data(request))
     if form.is_valid():
         with form.showing_refusals():
-            asked = request_team(form.values(), actor=actor_of(request))
+            team_request = request_team(form.values(), actor=actor_of(request))
             messages.success(request, "Your request is in the admins' inbox.")
-            return redirect("team-request", asked.pk)
+            return redirect("team-request", team_request.pk)
     intro = "If an admin approves, you become its lead: you can then add people and ask for quota."
     return render_form(
         request, form, title="Ask for a new team", intro=intro, submit="Send request", back=reverse("requests")
@@ -31,29 +31,29 @@ def ask(request: HttpRequest) -> HttpResponse:
 
 @takes_form
 def detail(request: HttpRequest, pk: int) -> HttpResponse:
-    actor, asked = actor_of(request), _find(request, pk)
-    form = TeamDecisionForm(form_data(request), name=asked.name)
+    actor, team_request = actor_of(request), _find(request, pk)
+    form = TeamDecisionForm(form_data(request), name=team_request.name)
     if form.is_bound:
         get_admin_actor(request)
     if form.is_valid():
         with form.showing_refusals():
-            _decide(request, asked, form)
+            _decide(request, team_request, form)
             return redirect("team-request", pk)
-    is_pending = asked.state == TeamRequest.State.PENDING
+    is_pending = team_request.state == TeamRequest.State.PENDING
     context = {
-        "team_request": asked,
+        "team_request": team_request,
         "form": form if actor.is_admin and (is_pending or form.errors) else None,
-        "is_own": asked.requester_id == actor.user_id,
+        "is_own": team_request.requester_id == actor.user_id,
     }
     return render_live(request, "tenants/team_request.html", context)
 
 
-def _decide(request: HttpRequest, asked: TeamRequest, form: TeamDecisionForm) -> None:
+def _decide(request: HttpRequest, team_request: TeamRequest, form: TeamDecisionForm) -> None:
     match request.POST.get("decision"):
         case "approve":
-            approve_team_request(asked, form.values(), actor=actor_of(request))
+            approve_team_request(team_request, form.values(), actor=actor_of(request))
         case "refuse":
-            refuse_team_request(asked, {"note": form.cleaned_data["note"]}, actor=actor_of(request))
+            refuse_team_request(team_request, {"note": form.cleaned_data["note"]}, actor=actor_of(request))
         case _:
             raise Invalid({"": "Choose to approve or to refuse."})
 

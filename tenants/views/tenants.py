@@ -31,9 +31,9 @@ def ask_for_quota(request: HttpRequest, name: str) -> HttpResponse:
     form = QuotaRequestForm(form_data(request), guaranteed="", **suggested)
     if form.is_valid():
         with form.showing_refusals():
-            asked = request_quota(tenant, form.values(), actor=actor_of(request))
+            quota_request = request_quota(tenant, form.values(), actor=actor_of(request))
             messages.success(request, "Your request is in the admins' inbox.")
-            return redirect("request", asked.pk)
+            return redirect("request", quota_request.pk)
     return render_form(
         request,
         form,

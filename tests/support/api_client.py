@@ -11,7 +11,7 @@ JOB = {"name": "train", "image": "registry.example.com/train:1", "gpus": 8}
 
 
 @dataclass
-class Answer:
+class ApiResponse:
     status: int
     headers: object
     body: bytes
@@ -40,7 +40,7 @@ def fetch(url, method="GET", body=None, headers=None):
     try:
         connection.request(method, address._replace(scheme="", netloc="").geturl(), body, headers or {})
         response = connection.getresponse()
-        return Answer(response.status, response.headers, response.read())
+        return ApiResponse(response.status, response.headers, response.read())
     finally:
         connection.close()
 
@@ -60,7 +60,7 @@ class Api:
     def send(self, method, path, content, headers):
         client = Client(enforce_csrf_checks=True)
         response = client.generic(method, path, content, headers.pop("Content-Type", ""), headers=headers)
-        return Answer(response.status_code, response.headers, response.getvalue())
+        return ApiResponse(response.status_code, response.headers, response.getvalue())
 
     def get(self, path, **options):
         return self.call("GET", path, **options)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.models import AuditEntry, Quota
-from tenants.queries.entitlements import entitlements
+from tenants.queries.effective_quotas import get_effective_quotas
 
 
 def ask(world, guaranteed=8, *, tenant="vision", by="lead", start=None, end=None, **values):
@@ -22,7 +22,7 @@ def approve(world, request, **values):
 
 def quota_at(world, minutes=0, tenant="vision"):
     """Returns the tenant's guarantee and limit in h100, this many minutes from now."""
-    found = entitlements(world.clock.now + timedelta(minutes=minutes))[world.tenant(tenant).pk, world.pool().pk]
+    found = get_effective_quotas(world.clock.now + timedelta(minutes=minutes))[world.tenant(tenant).pk, world.pool().pk]
     return found.guaranteed, found.limit
 
 

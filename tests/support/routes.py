@@ -105,10 +105,12 @@ def create_route_objects(world):
         "host": host.pk,
         "webhook": webhook.pk,
         "delivery": Delivery.objects.create(webhook=webhook, due_at=job.submitted_at).pk,
-        "notification": (told := Notification.objects.create(user=world.user("member"), tenant=vision, path="/")).pk,
-        "summary": told.uid,
+        "notification": (
+            notification := Notification.objects.create(user=world.user("member"), tenant=vision, path="/")
+        ).pk,
+        "summary": notification.uid,
         "cut_node": cut_node.pk,
-        "recut": request_layout([last_node], Layout.time_sliced(8, 2), actor=world.actor("admin")).pk,
+        "layout": request_layout([last_node], Layout.time_sliced(8, 2), actor=world.actor("admin")).pk,
         "job": job.pk,
         "sweep": submit_sweep(BODIES["sweep"], actor=world.actor("member"))[0].pk,
         "template": save_template(BODIES["template"], actor=world.actor("member"))[0].pk,

@@ -42,7 +42,7 @@ def on_signal(clean_up: Callable[[], str]) -> Iterator[None]:
         yield
     except (Interrupted, BrokenPipeError) as cause:
         outcome = clean_up()
-        with suppress(OSError):  # the terminal may be what has gone
+        with suppress(OSError):  # the signal may mean that the terminal has closed
             say(outcome)
         sys.exit(128 + (cause.number if isinstance(cause, Interrupted) else signal.SIGPIPE))
     finally:

@@ -97,13 +97,13 @@ def _role_rows(job: Job) -> list[tuple[Any, ...]]:
 
 @click.command(cls=ClientCommand)
 @job_argument
-@click.option("-f", "--follow", "goes_on", is_flag=True, help="Keep printing, through preemptions, until it ends.")
+@click.option("-f", "--follow", "is_following", is_flag=True, help="Keep printing, through preemptions, until it ends.")
 @click.option("--worker", metavar="NAME", help="A rank, or with roles ROLE-INDEX.  [default: the first]")
 @click.option("--attempt", type=click.IntRange(1, 10**8), metavar="N", help="[default: all, in order]")
-def logs(job_id: int, goes_on: bool, worker: str | None, attempt: int | None, as_json: bool) -> None:
+def logs(job_id: int, is_following: bool, worker: str | None, attempt: int | None, as_json: bool) -> None:
     """Print one worker's log."""
     portal = connect()
-    if goes_on:
+    if is_following:
         log = LogReader(job_id, partial(show_json, indent=None) if as_json else print_chunk, worker, attempt)
         with on_signal(lambda: f"Job {job_id} is left as it is."):
             job = follow(portal, job_id, log)
@@ -134,9 +134,9 @@ def logs(job_id: int, goes_on: bool, worker: str | None, attempt: int | None, as
 @job_argument
 @click.option("--logs", "with_logs", is_flag=True, help="Print its log meanwhile.")
 @click.option("--timeout", type=parse_duration, metavar="DURATION", help="Stop waiting, and leave the job as it is.")
-@click.option("--cancel-on-interrupt", "owns", is_flag=True, help="Cancel it if this command is interrupted.")
+@click.option("--cancel-on-interrupt", "cancels", is_flag=True, help="Cancel it if this command is interrupted.")
 @own_code_option
-def wait(job_id: int, with_logs: bool, timeout: int | None, owns: bool, own_code: bool, as_json: bool) -> None:
+def wait(job_id: int, with_logs: bool, timeout: int | None, cancels: bool, own_code: bool, as_json: bool) -> None:
     """Wait for a job to end, and exit with how it did.
 
     If it has a lease, that is renewed meanwhile.
@@ -145,7 +145,7 @@ def wait(job_id: int, with_logs: bool, timeout: int | None, owns: bool, own_code
     log = LogReader(job_id, partial(print_chunk, err=as_json)) if with_logs else None
 
     def clean_up() -> str:
-        return cancel_on_interrupt(portal, lambda _: job_id) if owns else f"Job {job_id} is left as it is."
+        return cancel_on_interrupt(portal, lambda _: job_id) if cancels else f"Job {job_id} is left as it is."
 
     with on_signal(clean_up), renewing_lease(portal, portal.get(f"jobs/{job_id}/")):
         job = follow(portal, job_id, log, timeout_s=timeout)

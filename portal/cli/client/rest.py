@@ -17,7 +17,7 @@ from tenants.formats.units import rough_duration
 if TYPE_CHECKING:
     from email.message import Message
 
-TIMEOUTS_PER_DEADLINE = 10  # a large page may take far longer to arrive than a portal may be silent
+TIMEOUTS_PER_DEADLINE = 10  # a whole response may take this many times the limit on silence
 RETRY_AFTER_WINDOW_S = 120  # when the portal itself names a time to come back; its rate limit's window is a minute
 MAX_BACKOFF_S = 10
 

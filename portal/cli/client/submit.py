@@ -174,7 +174,7 @@ def _submit_and_follow(
         if keep:
             return f"Job {job['id']} goes on." if job else "Interrupted. The job may have been submitted."
         # A submission that was cut short may have made a job. Its key finds that job.
-        return cancel_on_interrupt(portal, lambda hurried: (job or send(hurried))["id"])
+        return cancel_on_interrupt(portal, lambda client: (job or send(client))["id"])
 
     with on_signal(clean_up):
         job = send(portal)

@@ -31,16 +31,16 @@ def _age_s(attempt: Attempt, now: datetime) -> float:
 
 
 def _build_gpu_use(attempt: Attempt, now: datetime) -> GpuUse:
-    habits, age_s = read_usage_pattern(attempt.job.env, attempt.key), _age_s(attempt, now)
-    use = GpuUse(attempt=attempt, sampled_at=now, devices=attempt.usable_devices, busy=busy_at(habits, age_s))
+    pattern, age_s = read_usage_pattern(attempt.job.env, attempt.key), _age_s(attempt, now)
+    use = GpuUse(attempt=attempt, sampled_at=now, devices=attempt.usable_devices, busy=busy_at(pattern, age_s))
     while age_s >= use.slot_s * MAX_SLOTS:
         use.slot_s *= 2
-    history = [busy_at(habits, at_s) or 0 for at_s in range(0, int(age_s) + 1, use.slot_s)]
+    history = [busy_at(pattern, at_s) or 0 for at_s in range(0, int(age_s) + 1, use.slot_s)]
     use.slots = [[round(100 * busy), 1] for busy in history]
     use.measured_gpu_s = age_s * attempt.charged_gpus
     use.used_gpu_s = use.measured_gpu_s * sum(history) / len(history)
-    if age_s >= habits.idle_after_s:
-        use.is_idle, use.idle_s, use.last_idle_at = True, age_s - habits.idle_after_s, now
+    if age_s >= pattern.idle_after_s:
+        use.is_idle, use.idle_s, use.last_idle_at = True, age_s - pattern.idle_after_s, now
     return use
 
 

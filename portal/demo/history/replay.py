@@ -13,7 +13,7 @@ from scheduling.simulator.model import Attempt
 from scheduling.simulator.runner import replay
 from scheduling.simulator.trace import Trace, TraceNode, TraceTenant
 from tenants.models import Cluster, Tenant
-from tenants.queries.entitlements import entitlements
+from tenants.queries.effective_quotas import get_effective_quotas
 
 LENGTH = timedelta(days=14)
 SEED = 15
@@ -86,7 +86,7 @@ def _quotas(cluster: Cluster, now: datetime) -> tuple[TraceTenant, ...]:
     teams, pools = Tenant.objects.teams().select_related("parent").in_bulk(), cluster.pools.in_bulk()
     return tuple(
         TraceTenant(team.name, quota.guaranteed, quota.limit, quota.weight, str(team.parent), pools[pool_id].name)
-        for (tenant_id, pool_id), quota in entitlements(now, pools.values()).items()
+        for (tenant_id, pool_id), quota in get_effective_quotas(now, pools.values()).items()
         if (team := teams.get(tenant_id)) and pools[pool_id].name in TEAMS
     )
 

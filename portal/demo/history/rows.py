@@ -67,14 +67,16 @@ class _Writer:
                 self._replay_attempt(job, run)
 
     def _job(self, position: int, past: PastJob) -> Job:
-        asked = past.submission
-        team, values = self.teams[asked.team], job_values(asked, past.pool)
+        submission = past.submission
+        team, values = self.teams[submission.team], job_values(submission, past.pool)
         actor = (position % OWNED_ONE_IN == 0 and self.owners.get(team.name)) or simulated_submitter(team)
         if (actor.name, past.pool) not in self.samples:
             self.samples[actor.name, past.pool] = self._sample_events(past, actor)
         del values["tenant"], values["tier"]
-        job = Job(cluster=self.cluster, tenant=team, tier=self.tiers[asked.tier], **self.spec.run_validation(values))
-        job.owner_id, job.submitted_by, job.submitted_at = actor.user_id, actor.name, self.at(asked.submit_s)
+        job = Job(
+            cluster=self.cluster, tenant=team, tier=self.tiers[submission.tier], **self.spec.run_validation(values)
+        )
+        job.owner_id, job.submitted_by, job.submitted_at = actor.user_id, actor.name, self.at(submission.submit_s)
         if past.attempts and not past.was_stopped:
             job.finished_at = self._ended_at(past.attempts[0])
             job.state = Job.State.SUCCEEDED if job.finished_at else Job.State.RUNNING

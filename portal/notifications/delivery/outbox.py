@@ -50,8 +50,9 @@ def _claim() -> Iterator[Delivery]:
     """Yields the deliveries that this worker has claimed, at most one for each receiver."""
     now = timezone.now()
     due = Delivery.objects.pending().filter(due_at__lte=now)
-    if due.exists() and may_be_a_test_restore():  # it would repeat the live portal's messages, and add false ones
-        due = due.filter(kind="")  # the tests that someone has asked for
+    # A restored copy would repeat the live portal's messages, and add false ones.
+    if due.exists() and may_be_a_test_restore():
+        due = due.filter(kind="")  # only test messages, which have no kind
     oldest = due.values("user", "webhook").annotate(first=Min("pk")).order_by("first")[:BATCH_SIZE]
     for pk in [receiver["first"] for receiver in oldest]:
         if due.filter(pk=pk).update(due_at=now + CLAIMED_FOR, tries=F("tries") + 1, tried_at=now):

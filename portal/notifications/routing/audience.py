@@ -55,21 +55,21 @@ class Audience:
                 yield Address(user_id)
             webhooks += self._own_webhooks[user_id]
         if event.needs != ADMIN:
-            tenants = {above for tenant_id in (event.tenant_id, *event.teams) for above in self._lineage(tenant_id)}
+            tenants = {above for tenant_id in (event.tenant_id, *event.to_teams) for above in self._lineage(tenant_id)}
             webhooks += [webhook for tenant_id in tenants for webhook in self._team_webhooks[tenant_id]]
         yield from (Address(webhook.user_id, webhook.pk) for webhook in webhooks if kind in webhook.kinds)
 
     def _readers(self, event: Event) -> set[int]:
         """Returns the ids of the people whom the event is for and who may read it, without the one who caused it."""
-        recipients = {user_id for user_id in event.people if user_id is not None}
-        recipients |= self._holders(Role.LEAD, event.tenant_id) if event.leads else set()
-        recipients |= self._admins if event.admins or (event.admins_if_nobody and not recipients) else set()
-        recipients = recipients.union(*(self._holders(Role.MEMBER, team) for team in event.teams))
+        recipients = {user_id for user_id in event.to_people if user_id is not None}
+        recipients |= self._holders(Role.LEAD, event.tenant_id) if event.to_leads else set()
+        recipients |= self._admins if event.to_admins or (event.to_admins_if_nobody and not recipients) else set()
+        recipients = recipients.union(*(self._holders(Role.MEMBER, team) for team in event.to_teams))
         if event.needs == ADMIN:
             recipients &= self._admins
         elif event.tenant_id:
             recipients &= self._admins | self._holders(Role(event.needs), event.tenant_id)
-        return {pk for pk in recipients if pk in self._people and self._people[pk].username != event.by}
+        return {pk for pk in recipients if pk in self._people and self._people[pk].username != event.caused_by}
 
     def _holders(self, least: Role, tenant_id: int | None) -> set[int]:
         """Returns the ids of the people who have at least this role in the tenant, or in a department above it."""

@@ -73,41 +73,41 @@ def collect_notifications(*, first_look_back: timedelta = FIRST_LOOK_BACK) -> No
     is_first = not progress.version
     since = now - first_look_back if is_first else None
 
-    events, bookmarks = _read_logs(progress.bookmarks, since, now)
+    events, cursors = _read_logs(progress.bookmarks, since, now)
     conditions = [condition for source in CONDITION_SOURCES for condition in _read_or_log(source, now)]
     begun = [condition.event for condition in conditions if condition.event and condition.key not in progress.told]
-    # A condition that already holds on the first run is not new, but a reminder is still of use.
-    events += [item for item in begun if not is_first or item.topic.kind == Kind.EXPIRIES]
-    told = _update_notified(progress.told, conditions, now)
-    if (bookmarks, told) == (progress.bookmarks, progress.told):
+    # On the first run, conditions that already hold are not news. Only reminders of expiries are sent.
+    events += [event for event in begun if not is_first or event.topic.kind == Kind.EXPIRIES]
+    notified = _update_notified(progress.told, conditions, now)
+    if (cursors, notified) == (progress.bookmarks, progress.told):
         return
 
     batches = address_events(events) if events else {}
     with transaction.atomic():
         unmoved = Progress.objects.filter(pk=progress.pk, version=progress.version)
-        if unmoved.update(version=progress.version + 1, bookmarks=bookmarks, told=told):
+        if unmoved.update(version=progress.version + 1, bookmarks=cursors, told=notified):
             store_messages(batches, now)
 
 
 def _read_logs(stored: Mapping[str, Any], since: datetime | None, now: datetime) -> tuple[list[Event], dict[str, Any]]:
     """Returns the events in the new rows of the audit log and the job events, and each log's new cursor."""
     events: list[Event] = []
-    bookmarks = {}
+    cursors = {}
     logs: Mapping[str, Any] = {"audit": (AuditEntry, audit_log), "jobs": (JobEvent, jobs)}
     for name, (model, source) in logs.items():
         rows = model.objects.all()
         cursor = LogCursor.first(rows, since) if since else LogCursor(**stored[name])
         ids, cursor = cursor.advance(rows, now)
-        bookmarks[name] = asdict(cursor)
+        cursors[name] = asdict(cursor)
         for row in source.filter_relevant(rows.filter(pk__in=ids).order_by("pk")):
             events += _read_or_log(source.read_events, row) if not since or row.at >= since else []
-    return events, bookmarks
+    return events, cursors
 
 
-def _update_notified(told: Mapping[str, Any], conditions: Iterable[Condition], now: datetime) -> dict[str, Any]:
+def _update_notified(notified: Mapping[str, Any], conditions: Iterable[Condition], now: datetime) -> dict[str, Any]:
     """Returns the conditions not to notify of again: those that hold now, or ended within their quiet time."""
     clock = now.timestamp()
-    over = {key: [quiet_s, since or clock] for key, (quiet_s, since) in told.items()}
+    over = {key: [quiet_s, since or clock] for key, (quiet_s, since) in notified.items()}
     recent = {key: [quiet_s, since] for key, (quiet_s, since) in over.items() if clock - since < quiet_s}
     return recent | {condition.key: [condition.quiet_s, None] for condition in conditions}
 

@@ -9,7 +9,7 @@ from django.urls import reverse
 
 from portal.notifications.events import Condition, Event, Kind, Topic
 from portal.notifications.models import Webhook
-from portal.notifications.sources.expiries import EARLIEST, reminders_due, time_left
+from portal.notifications.sources.expiries import MAX_REMINDER_LEAD, reminders_due, time_left
 from portal.notifications.sponsors import why_suspended
 from portal.notifications.times import format_stored_time
 from tenants.access import actors_for, describe_lost_rights, effective_token_role
@@ -45,16 +45,16 @@ class Sponsored(NamedTuple):
             reverse(self.page, args=[row.tenant]),
             tenant_id=row.tenant_id,
             needs=Role.LEAD,
-            leads=True,
-            admins_if_nobody=True,
+            to_leads=True,
+            to_admins_if_nobody=True,
         )
         return Condition(f"sponsor:{noun}:{row.pk}:{row.sponsor_id}:{stage}", event)
 
 
 def expiring_sign_ins(now: datetime) -> Iterator[Condition]:
     """Yields a reminder for each person who will lose rights unless they sign in again soon."""
-    people = list(User.objects.filter(is_active=True, sso_expires_at__range=(now, now + EARLIEST)))
-    present, later = actors_for(people, now), actors_for(people, now + EARLIEST)
+    people = list(User.objects.filter(is_active=True, sso_expires_at__range=(now, now + MAX_REMINDER_LEAD)))
+    present, later = actors_for(people, now), actors_for(people, now + MAX_REMINDER_LEAD)
     for person in people:
         if (due := _reminders_due(person, now)) and present[person.pk] != later[person.pk]:
             assert person.sso_expires_at
@@ -65,7 +65,7 @@ def expiring_sign_ins(now: datetime) -> Iterator[Condition]:
                 "After that your roles, your tokens and the team tokens and webhooks that you sponsor stop until you "
                 "sign in again.",
                 reverse("account"),
-                people=[person.pk],
+                to_people=[person.pk],
             )
             yield Condition(f"sign-in:{person.pk}:{due}", event)
 
@@ -100,7 +100,7 @@ def tenant_removed(entry: AuditEntry) -> Iterator[Event]:
         f"{entry.target} was removed",
         f"By {entry.actor}. Its jobs are cancelled, and your role in it and its tokens have ended.",
         reverse("teams"),
-        people=list(members.values_list("pk", flat=True)),
+        to_people=list(members.values_list("pk", flat=True)),
     )
 
 

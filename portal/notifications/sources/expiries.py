@@ -18,15 +18,17 @@ GRANT_ENDED = Topic("grant.ended", Kind.EXPIRIES)
 TOKEN_ENDING = Topic("token.ending", Kind.EXPIRIES, "{count} reminders of tokens that expire soon")
 
 DAY = timedelta(days=1)
-# Each reminder comes when this share of the whole length is left, but no earlier than this before the end.
+# Each reminder is due when this fraction of the lifetime is left, but no earlier than this long before the end.
 REMINDERS = ((1 / 4, 7 * DAY), (1 / 24, DAY))
-EARLIEST = max(most for _, most in REMINDERS)
+MAX_REMINDER_LEAD = max(max_lead for _, max_lead in REMINDERS)
 ENDED_NOTICE_WINDOW = timedelta(hours=1)
 MIN_TOKEN_LIFETIME = DAY  # one that lives less was meant to be thrown away
 
 
 def expiring_grants(now: datetime) -> Iterator[Condition]:
-    ending = Grant.objects.filter(starts_at__lte=now, ends_at__range=(now - ENDED_NOTICE_WINDOW, now + EARLIEST))
+    ending = Grant.objects.filter(
+        starts_at__lte=now, ends_at__range=(now - ENDED_NOTICE_WINDOW, now + MAX_REMINDER_LEAD)
+    )
     renewed = Exists(Grant.objects.filter(request__renews=OuterRef("request"), request__reverted_at=None))
     for grant in ending.filter(~renewed, tenant__removed_at=None, request__reverted_at=None).select_related(
         "request", "pool"
@@ -46,7 +48,7 @@ def expiring_grants(now: datetime) -> Iterator[Condition]:
 
 def expiring_tokens(now: datetime) -> Iterator[Condition]:
     unreplaced = Token.objects.live(now).filter(rotated_at=None)
-    for token in unreplaced.filter(expires_at__lte=now + EARLIEST).select_related("tenant"):
+    for token in unreplaced.filter(expires_at__lte=now + MAX_REMINDER_LEAD).select_related("tenant"):
         assert token.expires_at is not None
         due = reminders_due(token.created_at, token.expires_at, now)
         if due and token.expires_at - token.created_at >= MIN_TOKEN_LIFETIME:
@@ -57,16 +59,16 @@ def expiring_tokens(now: datetime) -> Iterator[Condition]:
                 reverse("team-people", args=[token.tenant]) if token.tenant else reverse("account"),
                 tenant_id=token.tenant_id,
                 needs=Role.LEAD,
-                people=[token.user_id, token.sponsor_id],
-                leads=True,
-                admins_if_nobody=bool(token.tenant),
+                to_people=[token.user_id, token.sponsor_id],
+                to_leads=True,
+                to_admins_if_nobody=bool(token.tenant),
             )
             yield Condition(f"token:{token.pk}:{due}", event)
 
 
 def reminders_due(start: datetime, end: datetime, now: datetime) -> int:
     """Returns how many reminders have come due for something that lasts from `start` to `end`."""
-    return sum(end - now <= min((end - start) * share, most) for share, most in REMINDERS)
+    return sum(end - now <= min((end - start) * share, max_lead) for share, max_lead in REMINDERS)
 
 
 def time_left(end: datetime, now: datetime) -> str:

@@ -11,7 +11,7 @@ from portal.notifications.times import format_stored_time
 from scheduling.models import ClusterStatus, Maintenance, Node
 from scheduling.queries.fleet.maintenance import WindowExtent, list_window_extents
 from tenants.models import AuditEntry, Cluster, Pool, Tenant
-from tenants.queries.entitlements import entitlements
+from tenants.queries.effective_quotas import get_effective_quotas
 
 NODE_DOWN = Topic("node.down", Kind.FAILURES, "{count} nodes went down")
 UNREACHABLE = Topic("cluster.unreachable", Kind.FAILURES)
@@ -29,7 +29,7 @@ def dead_nodes(now: datetime) -> Iterator[Condition]:
             f"It has been unready or missing since {format_stored_time(node.down_since)}, with its {node.cards} GPUs."
         )
         title, path = f"Node {node} in {node.cluster} is down", reverse("node", args=[node.cluster.name, node.name])
-        event = Event(NODE_DOWN, title, text, path, subject=title, needs=ADMIN, admins=True)
+        event = Event(NODE_DOWN, title, text, path, subject=title, needs=ADMIN, to_admins=True)
         yield Condition(f"node:{node.cluster_id}:{node}", event)
 
 
@@ -37,24 +37,24 @@ def unreachable_clusters(now: datetime) -> Iterator[Condition]:
     failing = ClusterStatus.objects.exclude(error="").filter(cycled_at__lte=now - OUTAGE_THRESHOLD)
     for cluster_id, name, error in failing.values_list("cluster", "cluster__name", "error"):
         title, path = f"Cluster {name} cannot be synced", reverse("cluster", args=[name])
-        yield Condition(f"cluster:{cluster_id}", Event(UNREACHABLE, title, error, path, needs=ADMIN, admins=True))
+        yield Condition(f"cluster:{cluster_id}", Event(UNREACHABLE, title, error, path, needs=ADMIN, to_admins=True))
 
 
 def maintenance(now: datetime) -> Iterator[Condition]:
     """Yields each maintenance window, for the teams with quota in its pools: when it is planned, and a day before."""
     found = list_window_extents(Maintenance.objects.unexpired(now).select_related("cluster"), now)
     teams_in = _teams_by_pool(now) if found else {}
-    for closure in found:
-        window = closure.window
+    for covered in found:
+        window = covered.window
         effect = "Jobs on those nodes get notice, and keep their places."
         if not window.cluster.is_managed:
             effect = f"Fairway only observes {window.cluster}, and gives no job notice: save your work in time."
         event = Event(
             MAINTENANCE,
-            f"Maintenance takes {closure.extent} from {format_stored_time(window.starts_at)}",
+            f"Maintenance takes {covered.extent} from {format_stored_time(window.starts_at)}",
             f"Until {format_stored_time(window.ends_at)}: “{window.reason}”. {effect}",
             reverse("maintenance"),
-            teams=_teams(closure, teams_in),
+            to_teams=_teams(covered, teams_in),
         )
         yield Condition(f"maintenance:{window.pk}:{window.starts_at - now <= REMINDED_AHEAD}", event)
 
@@ -65,16 +65,18 @@ def maintenance_ended(entry: AuditEntry) -> Iterator[Event]:
     It reads the audit entry, as no row may be left.
     """
     starts_at, cluster = datetime.fromisoformat(entry.old["starts_at"]), Cluster.objects.get(name=entry.old["cluster"])
-    [closure] = list_window_extents(
+    [covered] = list_window_extents(
         [Maintenance(cluster=cluster, nodes=entry.old["nodes"], starts_at=starts_at)], entry.at
     )
-    title = f"Maintenance of {closure.extent} {'ended early' if closure.under_way else 'was called off'}"
+    title = f"Maintenance of {covered.extent} {'ended early' if covered.under_way else 'was called off'}"
     text = f"It was planned from {format_stored_time(starts_at)}: “{entry.old['reason']}”."
-    yield Event(MAINTENANCE_ENDED, title, text, reverse("maintenance"), teams=_teams(closure, _teams_by_pool(entry.at)))
+    yield Event(
+        MAINTENANCE_ENDED, title, text, reverse("maintenance"), to_teams=_teams(covered, _teams_by_pool(entry.at))
+    )
 
 
-def _teams(closure: WindowExtent, teams_in: Mapping[str, list[int]]) -> set[int]:
-    return {team for pool in closure.gpus for team in teams_in.get(pool, ())}
+def _teams(covered: WindowExtent, teams_in: Mapping[str, list[int]]) -> set[int]:
+    return {team for pool in covered.gpus for team in teams_in.get(pool, ())}
 
 
 def _teams_by_pool(now: datetime) -> dict[str, list[int]]:
@@ -83,7 +85,7 @@ def _teams_by_pool(now: datetime) -> dict[str, list[int]]:
         set(Tenant.objects.teams().values_list("pk", flat=True)),
     )
     found = defaultdict(list)
-    for tenant_id, pool_id in entitlements(now):
+    for tenant_id, pool_id in get_effective_quotas(now):
         if tenant_id in teams:
             found[names[pool_id]].append(tenant_id)
     return found

@@ -1,6 +1,6 @@
 """Events about jobs, from their `JobEvent` rows.
 
-The text of those is written for the whole team, so it is passed on.
+A row's text is passed on as it is, since it was written for the whole team to read.
 """
 
 from collections.abc import Iterator
@@ -66,9 +66,9 @@ def read_events(job_event: JobEvent) -> Iterator[Event]:
         at=job_event.at,
         subject=job.pk,
         tenant_id=job.tenant_id,
-        people=[job.owner_id],
-        leads=job.owner_id is None,  # a token's job, or one made with kubectl, has nobody else
-        by=job_event.actor,
+        to_people=[job.owner_id],
+        to_leads=job.owner_id is None,  # a token's job, or one made with kubectl, has nobody else
+        caused_by=job_event.actor,
     )
 
 
@@ -77,5 +77,5 @@ def _classify(job_event: JobEvent, outcome: str) -> tuple[Topic, str] | None:
     if job_event.action != "notice":
         return EVENT_TOPICS[job_event.action]
     if job_event.job.kind == Job.Kind.SERVICE and outcome in (Outcome.FAILED, Outcome.STALLED):
-        return CRASHED, "failed, and is being restarted"  # for ever, so there will be no `failed`
+        return CRASHED, "failed, and is being restarted"  # a service is always restarted, so no `failed` event follows
     return STOPS.get(outcome)

@@ -11,7 +11,7 @@ from scheduling.models import AppliedQuota, ClusterStatus
 from scheduling.reports.consumption import load_consumption
 from tenants.formats.units import rough_duration
 from tenants.models import Grant, Pool, Tenant
-from tenants.queries.entitlements import entitlements
+from tenants.queries.effective_quotas import get_effective_quotas
 
 APPLIED = Topic("request.applied", Kind.APPROVALS)
 NOT_APPLIED = Topic("request.failed", Kind.APPROVALS)
@@ -20,14 +20,14 @@ BUDGET_LOW = Topic("budget.low", Kind.BUDGETS)
 BUDGET_SPENT = Topic("budget.spent", Kind.BUDGETS)
 
 GRANTS_FOLLOWED_FOR = timedelta(days=7)  # from their start
-LOW = 0.8
+LOW_BUDGET_FRACTION = 0.8
 # The window rolls, so a team that lives at its budget crosses the line again and again.
 BUDGET_QUIET_S = 24 * 3600
 
 
 def quota_syncs(now: datetime) -> Iterator[Condition]:
     """Yields each quota that its cluster refused, and whether each recent grant has been applied."""
-    quotas = entitlements(now)
+    quotas = get_effective_quotas(now)
     sent = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.select_related("tenant", "pool")}
     yield from (_sync_failed(row) for row in sent.values() if row.error)
     recent = Grant.objects.active(now).filter(starts_at__gt=now - GRANTS_FOLLOWED_FOR)
@@ -39,7 +39,7 @@ def quota_syncs(now: datetime) -> Iterator[Condition]:
 
 def _sync_failed(row: AppliedQuota) -> Condition:
     title, path = f"The quota of {row} could not be applied", reverse("tenant", args=[row.tenant])
-    event = Event(SYNC_FAILED, title, row.error, path, subject=title, needs=ADMIN, admins=True)
+    event = Event(SYNC_FAILED, title, row.error, path, subject=title, needs=ADMIN, to_admins=True)
     return Condition(f"sync:{row.tenant_id}:{row.pool_id}", event)
 
 
@@ -61,10 +61,10 @@ def budgets(now: datetime) -> Iterator[Condition]:
         for key, entry in load_consumption(status).items()
     }
     pools, names = Pool.objects.select_related("cluster").in_bulk(), dict(Tenant.objects.values_list("pk", "name"))
-    for (tenant_id, pool_id), quota in entitlements(now).items():
+    for (tenant_id, pool_id), quota in get_effective_quotas(now).items():
         pool, budget, spent = pools[pool_id], quota.budget, used.get((tenant_id, pool_id))
         hours = budget.gpu_hours(pool)
-        if not (hours and spent and spent.spent_hours >= LOW * hours):
+        if not (hours and spent and spent.spent_hours >= LOW_BUDGET_FRACTION * hours):
             continue
         is_spent, name = spent.spent_hours >= hours, names[tenant_id]
         extent = "spent" if is_spent else f"used {int(100 * spent.spent_hours / hours)}% of"
@@ -76,9 +76,10 @@ def budgets(now: datetime) -> Iterator[Condition]:
             + (f"It {barred} until older use leaves that window." if is_spent else f"Past the budget it {barred}."),
             reverse("tenant", args=[name]),
             tenant_id=tenant_id,
-            leads=True,
+            to_leads=True,
         )
-        key = f"budget:{tenant_id}:{pool_id}:{budget.hours}:{budget.percent}"  # a new budget is watched afresh
+        # Changing the budget makes a new condition.
+        key = f"budget:{tenant_id}:{pool_id}:{budget.hours}:{budget.percent}"
         yield Condition(f"{key}:low", None if is_spent else event, BUDGET_QUIET_S)
         if is_spent:
             yield Condition(f"{key}:spent", event, BUDGET_QUIET_S)

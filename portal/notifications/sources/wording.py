@@ -15,7 +15,9 @@ def describe_amount(addition: QuotaRequest | Grant) -> str:
 def build_grant_event(topic: Topic, grant: Grant, predicate: str, text: str) -> Event:
     """Returns an event about a grant, for whoever asked for it and for the tenant's leads."""
     title, url = f"The grant of {describe_amount(grant)} {predicate}", reverse("request", args=[grant.request_id])
-    return Event(topic, title, text, url, tenant_id=grant.tenant_id, people=[grant.request.requester_id], leads=True)
+    return Event(
+        topic, title, text, url, tenant_id=grant.tenant_id, to_people=[grant.request.requester_id], to_leads=True
+    )
 
 
 def describe_period(addition: QuotaRequest | Grant) -> str:

@@ -13,7 +13,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from portal.notifications import actions
-from portal.notifications.events import JOB_TOPICS, Kind
+from portal.notifications.events import JOB_TOPIC_PREFIX, Kind
 from portal.notifications.models import AllowedHost, Delivery, Notification, Webhook
 from portal.notifications.specs import HostSpec, PreferencesSpec, WebhookChangeSpec, WebhookSpec
 from portal.notifications.sponsors import why_suspended
@@ -37,7 +37,7 @@ class NotificationSerializer(serializers.ModelSerializer[Notification]):
 
     def get_jobs(self, notification: Notification) -> list[int]:
         """The ids of the jobs that it counts."""
-        return [job_id for [job_id] in notification.subjects] if notification.topic.startswith(JOB_TOPICS) else []
+        return [job_id for [job_id] in notification.subjects] if notification.topic.startswith(JOB_TOPIC_PREFIX) else []
 
     @cached_property
     def _zone(self) -> tzinfo:
@@ -107,7 +107,7 @@ class OwnPreferences(Endpoint):
 
     def retrieve(self, request: Request) -> Response:
         """Which kinds you get in the portal and by email."""
-        return self.answer(actions.get_preferences(self.actor))
+        return self.respond(actions.get_preferences(self.actor))
 
     def partial_update(self, request: Request) -> Response:
         actions.set_preferences(self.body, actor=self.actor)
@@ -184,7 +184,7 @@ class Webhooks(Resource):
 
     @extend_schema(request=WebhookChangeSpec)
     def partial_update(self, request: Request, id: int) -> Response:
-        return self.answer(actions.change_webhook(self.get_object(), self.body, actor=self.actor))
+        return self.respond(actions.change_webhook(self.get_object(), self.body, actor=self.actor))
 
     def destroy(self, request: Request, id: int) -> Response:
         actions.remove_webhook(self.get_object(), actor=self.actor)
@@ -194,7 +194,7 @@ class Webhooks(Resource):
     @action(["POST"], detail=True, url_path="take-over")
     def take_over(self, request: Request, id: int) -> Response:
         """Makes you the sponsor of a tenant's webhook."""
-        return self.answer(actions.take_over_webhook(self.get_object(), actor=self.actor))
+        return self.respond(actions.take_over_webhook(self.get_object(), actor=self.actor))
 
     @extend_schema(request=None, responses={202: DeliverySerializer})
     @action(["POST"], detail=True)
@@ -222,7 +222,7 @@ class AllowedHosts(mixins.ListModelMixin, Endpoint):
     @extend_schema(request=HostSpec)
     def create(self, request: Request) -> Response:
         """For admins."""
-        return self.answer(actions.allow_host(self.body, actor=self.actor), 201)
+        return self.respond(actions.allow_host(self.body, actor=self.actor), 201)
 
     def destroy(self, request: Request, id: int) -> Response:
         """For admins."""

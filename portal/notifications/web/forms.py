@@ -84,7 +84,7 @@ class WebhookForm(KindsForm):
     examples = {"name": "Slack, #gpu-alerts", "url": "https://hooks.slack.com/services/…"}
 
     def values(self) -> dict[str, Any]:
-        return {"secret": ""} | super().values()  # or one would be made that nobody has seen
+        return {"secret": ""} | super().values()  # otherwise the action would generate a secret that nobody has seen
 
 
 class HostForm(SpecForm):

@@ -16,7 +16,7 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST, require_safe
 
 from portal.notifications import actions
-from portal.notifications.events import JOB_TOPICS
+from portal.notifications.events import JOB_TOPIC_PREFIX
 from portal.notifications.models import AllowedHost, Delivery, Notification, Webhook
 from portal.notifications.specs import new_secret
 from portal.notifications.sponsors import why_suspended
@@ -71,11 +71,11 @@ def summary(request: HttpRequest, uid: UUID) -> HttpResponse:
     """Lists the jobs or events that a summary counts, whether it went to an inbox, a mailbox or a webhook."""
     actor, zone = actor_of(request), timezone.get_current_timezone()
     message = Notification.objects.visible_to(actor).filter(uid=uid).first() or get_object_or_404(
-        Delivery.objects.read_by(actor), uid=uid
+        Delivery.objects.sent_to(actor), uid=uid
     )
     page = Paginator(message.subjects, PAGE_SIZE).get_page(request.GET.get("page"))
     context: dict[str, Any] = {"message": message, "page": page}
-    if message.topic.startswith(JOB_TOPICS):
+    if message.topic.startswith(JOB_TOPIC_PREFIX):
         jobs = Job.objects.visible_to(actor).filter(pk__in=[job_id for [job_id] in page])
         context["rows"] = job_rows(
             jobs.select_related("tenant", "tier", "cluster").defer("pod", "manifest", "companions")

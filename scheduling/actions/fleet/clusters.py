@@ -19,7 +19,7 @@ from tenants.actor import Actor
 from tenants.errors import Conflict
 from tenants.hardware.pool_membership import describe_node_set
 from tenants.models import AuditEntry, Cluster, Pool, Tenant
-from tenants.queries.entitlements import entitlements
+from tenants.queries.effective_quotas import get_effective_quotas
 from tenants.specs.tenant import MAX_TREE_DEPTH
 
 RECHECK_REQUESTED = ""  # stored as the digest of the doctor's report, to have it made again at once
@@ -33,8 +33,8 @@ def build_import_proposal(cluster: Cluster, survey: Survey) -> Proposal:
     )
     parents = {pk: tenants[tenant.parent_id].name if tenant.parent_id else None for pk, tenant in tenants.items()}
     promised: Counter[tuple[str | None, str]] = Counter()
-    for (tenant_id, pool_id), entitlement in entitlements(timezone.now()).items():
-        promised[parents[tenant_id], pools[pool_id].name] += entitlement.guaranteed
+    for (tenant_id, pool_id), effective in get_effective_quotas(timezone.now()).items():
+        promised[parents[tenant_id], pools[pool_id].name] += effective.guaranteed
     known = PortalState(
         cluster=cluster.name,
         max_depth=MAX_TREE_DEPTH,

@@ -51,7 +51,7 @@ def fail_if_profile_forbidden(job_id: int, now: datetime) -> None:
 
 def _forbidden_profile_message(job: Job) -> str:
     """Returns the message for a job whose team may not use its MIG profile, or "" if it may."""
-    if not job.mig or job.tenant.may_have(job.mig):
+    if not job.mig or job.tenant.may_use_profile(job.mig):
         return ""
     return f"{job.tenant} may use only these MIG profiles: {', '.join(job.tenant.mig_profiles)}."
 

@@ -87,7 +87,7 @@ class ClusterSetup(Endpoint):
         """Whether it is being scheduled, and what stands in the way of managing it."""
         cluster, now = self._cluster(), timezone.now()
         report = ClusterReport.objects.filter(cluster=cluster).defer("changes", "survey").first()
-        return self.answer(
+        return self.respond(
             {
                 "health": next(health for health in list_cluster_health(now) if health.cluster == cluster),
                 "made_at": report and report.made_at,
@@ -107,13 +107,13 @@ class ClusterSetup(Endpoint):
     def diff(self, request: Request, name: str) -> Response:
         """What managing it would write."""
         part = self._part(self._cluster(), "changes")
-        return self.answer(part | {"changes": part.get("kept", [])})
+        return self.respond(part | {"changes": part.get("kept", [])})
 
     @action(detail=True, url_path="import", serializer_class=ImportableSerializer)
     def importable(self, request: Request, name: str) -> Response:
         """The pools, tenants and quotas that it has, and the portal lacks."""
         cluster = self._cluster()
-        return self.answer(
+        return self.respond(
             self._part(cluster, "survey") | asdict(actions.build_import_proposal(cluster, stored_survey(cluster)))
         )
 

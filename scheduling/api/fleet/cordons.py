@@ -84,11 +84,9 @@ class Cordons(mixins.ListModelMixin, Endpoint):
     def lift(self, request: Request) -> Response:
         """Lifts the cordons that were made here for these names, and a named node's only cordon."""
         self.actor.require_admin()
-        asked = validated(UncordonSpec(data=self.body))
+        data = validated(UncordonSpec(data=self.body))
         lifted = uncordon_nodes(self.body, actor=self.actor)
-        return self._lifted(
-            asked["cluster"], lifted, [*resolve_nodes(asked["cluster"], asked["nodes"]), *asked["nodes"]]
-        )
+        return self._lifted(data["cluster"], lifted, [*resolve_nodes(data["cluster"], data["nodes"]), *data["nodes"]])
 
     @extend_schema(operation_id="cordons_lift_one", request=None, responses=LiftedSerializer)
     @action(detail=True, methods=["post"], url_path="lift", url_name="lift-one")

@@ -72,7 +72,7 @@ class Maps(Endpoint):
     @action(detail=True, url_path="map")
     def summary(self, request: Request, name: str) -> Response:
         """Totals for each block or rack, and the nodes that are kept for waiting jobs."""
-        return self.answer(self._map(name))
+        return self.respond(self._map(name))
 
     @extend_schema(responses=NodeStandingSerializer(many=True))
     @action(detail=True)

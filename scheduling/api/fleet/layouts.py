@@ -69,7 +69,7 @@ class NodeLayouts(Resource):
     def reopen(self, request: Request, id: int) -> Response:
         """Trusts a node again whose change failed and was cancelled."""
         reopen_node(self.get_object(), actor=self.actor)
-        return self.answer(self.get_object())
+        return self.respond(self.get_object())
 
 
 class LayoutStepSerializer(serializers.ModelSerializer[LayoutStep]):
@@ -124,21 +124,21 @@ class LayoutChanges(Resource):
             timeout_s=values["timeout"],
             reason=values["reason"],
         )
-        return self.answer(change, 201)
+        return self.respond(change, 201)
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def retry(self, request: Request, id: int) -> Response:
         """Tries the node that failed again, under a new config name, and then goes on."""
         retry_layout_change(self.get_object(), actor=self.actor)
-        return self.answer(self.get_object())
+        return self.respond(self.get_object())
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, id: int) -> Response:
         """A node that is labelled already is seen through. One that has failed stays closed."""
         cancel_layout_change(self.get_object(), actor=self.actor)
-        return self.answer(self.get_object())
+        return self.respond(self.get_object())
 
 
 class RecommendationSerializer(serializers.Serializer[Any]):

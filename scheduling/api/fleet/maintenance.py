@@ -73,4 +73,4 @@ class MaintenanceWindows(Resource):
     def downtime(self, request: Request) -> Response:
         """For admins. The GPU-hours that windows have taken out of service lately."""
         self.actor.require_admin()
-        return self.answer(measure_downtime(timezone.now()))
+        return self.respond(measure_downtime(timezone.now()))

@@ -78,7 +78,7 @@ class OwnWork(Endpoint):
         """What you can run now, and what needs you."""
         actor, now = self.actor, timezone.now()
         usages = [usage for usage in list_quota_usage(actor, now) if usage.tenant.is_team]
-        return self.answer({"room": list_available_gpus(actor, usages, now), "concerns": list_job_alerts(actor, now)})
+        return self.respond({"room": list_available_gpus(actor, usages, now), "concerns": list_job_alerts(actor, now)})
 
     @extend_schema(request=DismissalSpec, responses={204: None})
     @action(detail=False, methods=["post"])
@@ -90,7 +90,7 @@ class OwnWork(Endpoint):
     @action(detail=True, url_path="logs/follow", serializer_class=LogChunkSerializer)
     def follow(self, request: Request, id: int) -> Response:
         """One worker's log from a cursor. Polling it keeps that log fresh."""
-        return self.answer(follow_log(self.get_object(), timezone.now(), self.actor, **self.query))
+        return self.respond(follow_log(self.get_object(), timezone.now(), self.actor, **self.query))
 
     @extend_schema(request=ExtensionSpec, responses=ExtensionSpec)
     @action(detail=True, methods=["post"])

@@ -120,4 +120,4 @@ class Sweeps(Endpoint):
         return self._detail(sweep)
 
     def _detail(self, sweep: Sweep, status: int = 200) -> Response:
-        return self.answer(list_sweep_progress([sweep])[0], status)
+        return self.respond(list_sweep_progress([sweep])[0], status)

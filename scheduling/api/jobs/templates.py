@@ -48,7 +48,7 @@ class JobTemplates(Resource):
     def create(self, request: Request) -> Response:
         """It replaces one of the same name."""
         template, is_new = save_template(self.body, actor=self.actor)
-        return self.answer(template, 201 if is_new else 200)
+        return self.respond(template, 201 if is_new else 200)
 
     def destroy(self, request: Request, id: int) -> Response:
         delete_template(self.get_object(), actor=self.actor)

@@ -94,20 +94,24 @@ class WhatIfs(Endpoint):
     @action(detail=True, url_path="what-if")
     def what_if(self, request: Request, id: int) -> Response:
         """For admins. Whether this amount fits, and how it would have changed each team's waits."""
-        asked = self.get_object()
+        quota_request = self.get_object()
         self.actor.require_admin()
-        return self.answer(
-            review_request(asked, *get_approved_amounts(asked, self.query), timezone.now(), actor=self.actor)
+        return self.respond(
+            review_request(
+                quota_request, *get_approved_amounts(quota_request, self.query), timezone.now(), actor=self.actor
+            )
         )
 
     @extend_schema(request=WhatIfQuestion, responses={202: WeighingSerializer})
     @what_if.mapping.post
     def ask(self, request: Request, id: int) -> Response:
         """For admins. Queues a replay of this amount. The whole amount is replayed without being asked for."""
-        asked, question = self.get_object(), validated(WhatIfQuestion(data=self.body))
+        quota_request, question = self.get_object(), validated(WhatIfQuestion(data=self.body))
         afresh = question.pop("afresh")
-        row = request_what_if(asked, question, actor=self.actor, afresh=afresh)
-        return self.answer(review_request(asked, row.guaranteed, row.limit, timezone.now(), actor=self.actor), 202)
+        row = request_what_if(quota_request, question, actor=self.actor, afresh=afresh)
+        return self.respond(
+            review_request(quota_request, row.guaranteed, row.limit, timezone.now(), actor=self.actor), 202
+        )
 
 
 class GuaranteeAndLimitSerializer(serializers.Serializer[Any]):
@@ -162,7 +166,7 @@ class QuotaMoves(Endpoint):
     @extend_schema(request=QuotaMoveSpec, responses={200: PreviewSerializer})
     def create(self, request: Request) -> Response:
         """For admins. Moves standing quota from one team to another, as one change."""
-        return self.answer(move_quota(self.body, actor=self.actor, dry_run=self.query["dry_run"]))
+        return self.respond(move_quota(self.body, actor=self.actor, dry_run=self.query["dry_run"]))
 
 
 class QuotaPreviews(Endpoint):
@@ -175,14 +179,14 @@ class QuotaPreviews(Endpoint):
     def preview(self, request: Request, tenant: str, pool: str) -> Response:
         """For admins. What a PATCH with this body would do. Nothing is changed."""
         change = partial(set_quota, *self._place(tenant, pool), self.body, actor=self.actor)
-        return self.answer(preview_change(change, actor=self.actor))
+        return self.respond(preview_change(change, actor=self.actor))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"], url_path="preview-removal")
     def preview_removal(self, request: Request, tenant: str, pool: str) -> Response:
         """For admins. What a DELETE would do. Nothing is changed."""
         change = partial(remove_quota, *self._place(tenant, pool), actor=self.actor)
-        return self.answer(preview_change(change, actor=self.actor))
+        return self.respond(preview_change(change, actor=self.actor))
 
     def _place(self, tenant: str, pool: str) -> tuple[Tenant, Pool]:
         return get_object_or_404(self.get_queryset(), name=tenant), get_object_or_404(Pool, name=pool)
@@ -199,7 +203,7 @@ class TenantEditPreviews(Endpoint):
     def preview(self, request: Request, name: str) -> Response:
         """For admins. What a PATCH with this body, such as another `parent`, would do. Nothing is changed."""
         change = partial(save_tenant, self.get_object(), self.body, actor=self.actor)
-        return self.answer(preview_change(change, actor=self.actor))
+        return self.respond(preview_change(change, actor=self.actor))
 
 
 class RevertSerializer(PreviewSerializer):
@@ -220,4 +224,4 @@ class Reverts(Endpoint):
         preview, entries = preview_change(change, actor=self.actor), changes_to_revert(entry)
         if not self.query["dry_run"]:
             change()
-        return self.answer({**vars(preview), "entries": entries})
+        return self.respond({**vars(preview), "entries": entries})

@@ -59,8 +59,8 @@ class FairnessSerializer(serializers.Serializer[Any]):
     end = serializers.DateTimeField(source="scope.period.end")
     shares = FairShareSerializer(many=True)
     evictions = EvictionsSerializer(many=True)
-    appetites = AppetiteSerializer(many=True)
-    disputes = DisputeSerializer(many=True)
+    appetites = AppetiteSerializer(source="resources_per_gpu", many=True)
+    disputes = DisputeSerializer(source="preemption_groups", many=True)
 
 
 class DisputedStopSerializer(serializers.Serializer[Any]):
@@ -86,7 +86,7 @@ class Fairness(Endpoint):
     @action(detail=False)
     def report(self, request: Request) -> Response:
         """Shares against entitlements, eviction rates, CPU and memory per GPU, and who stopped whom."""
-        return self.answer(build_fairness_report(self.query, self.actor, timezone.now()))
+        return self.respond(build_fairness_report(self.query, self.actor, timezone.now()))
 
     @extend_schema(responses=DisputedStopSerializer(many=True))
     @action(detail=False)

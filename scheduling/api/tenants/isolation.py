@@ -47,6 +47,6 @@ class Isolations(Endpoint):
     @action(detail=True)
     def isolation(self, request: Request, tenant: str) -> Response:
         """What is the tenant's own, and what it shares now with whom."""
-        return self.answer(
+        return self.respond(
             build_isolation_report(self.actor, get_object_or_404(self.get_queryset(), name=tenant), timezone.now())
         )

@@ -91,7 +91,7 @@ class People(Resource):
 
     @extend_schema(request=PersonChangeSpec)
     def partial_update(self, request: Request, username: str) -> Response:
-        return self.answer(change_person(self.get_object(), self.body, actor=self.actor))
+        return self.respond(change_person(self.get_object(), self.body, actor=self.actor))
 
     @extend_schema(responses=HoldingsSerializer)
     @action(detail=True)
@@ -109,10 +109,10 @@ class People(Resource):
     @action(detail=True, methods=["post"])
     def remove(self, request: Request, username: str) -> Response:
         """Ends their sessions, roles and tokens at once. The last admin cannot be removed."""
-        return self.answer(remove_person(self.get_object(), self.body, actor=self.actor))
+        return self.respond(remove_person(self.get_object(), self.body, actor=self.actor))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
     def restore(self, request: Request, username: str) -> Response:
         """Lets them sign in again."""
-        return self.answer(restore_person(self.get_object(), actor=self.actor))
+        return self.respond(restore_person(self.get_object(), actor=self.actor))

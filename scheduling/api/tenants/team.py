@@ -43,13 +43,13 @@ class Team(Endpoint):
         usages = list_quota_usage(self.actor, now)
         people = list_person_usage(self.actor, tenant, usages)
         caps, exposed = list_cap_usage(self.actor, tenant, people), list_exposed_jobs(self.actor, tenant, usages, now)
-        return self.answer({"people": people, "caps": caps, "exposed": exposed})
+        return self.respond({"people": people, "caps": caps, "exposed": exposed})
 
     @action(detail=True, serializer_class=written.TeamOutlookSerializer)
     def outlook(self, request: Request, name: str) -> Response:
         """Each budget's burn-down, and the grants that end in the next 14 days."""
-        asked = self.actor, self.get_object(), timezone.now()
-        return self.answer({"budgets": list_burn_downs(*asked), "expiring": preview_grant_expiries(*asked)})
+        arguments = self.actor, self.get_object(), timezone.now()
+        return self.respond({"budgets": list_burn_downs(*arguments), "expiring": preview_grant_expiries(*arguments)})
 
     @extend_schema(responses=written.QueuePlaceSerializer(many=True))
     @action(detail=True)
@@ -68,7 +68,7 @@ class Team(Endpoint):
     @action(detail=True, methods=["post"], url_path="cancel-all-jobs", serializer_class=written.CancelledSerializer)
     def cancel_all_jobs(self, request: Request, name: str) -> Response:
         """Cancels every unfinished job of the team or of one person, with those that sweeps hold. For leads."""
-        return self.answer(team_jobs.cancel_all_team_jobs(self.get_object(), self.body, actor=self.actor))
+        return self.respond(team_jobs.cancel_all_team_jobs(self.get_object(), self.body, actor=self.actor))
 
     @extend_schema(methods=["GET"], responses=written.LeadCapSerializer(many=True))
     @extend_schema(methods=["POST"], request=PersonCapSpec, responses=written.LeadCapSerializer(many=True))
@@ -131,4 +131,4 @@ class RequestProgress(Endpoint):
     @action(detail=True, methods=["post"], serializer_class=QuotaRequestSerializer)
     def renew(self, request: Request, id: int) -> Response:
         """For leads. Asks for its grant again, from the moment that it ends."""
-        return self.answer(renew_grant(self.get_object(), self.body, actor=self.actor), 201)
+        return self.respond(renew_grant(self.get_object(), self.body, actor=self.actor), 201)

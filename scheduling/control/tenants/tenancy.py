@@ -11,7 +11,7 @@ from scheduling.models import AppliedQuota, Attempt
 from scheduling.pods.requests import named_requests
 from scheduling.snapshot.rows import get_nodes, get_tenants, list_live_attempts
 from tenants.models import Cluster, Pool, Tenant, Tier
-from tenants.queries.entitlements import Entitlement, Key, entitlements
+from tenants.queries.effective_quotas import EffectiveQuota, QuotaKey, get_effective_quotas
 
 REPAIR_EVERY, RETRY_AFTER = timedelta(minutes=1), timedelta(seconds=20)
 APPLIED = ("tenant_id", "pool_id", "guaranteed", "limit", "error")
@@ -24,7 +24,7 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
     """
     pools = list(cluster.pools.all())
     tenants = get_tenants()
-    quotas = entitlements(now, pools, tenants=tenants)
+    quotas = get_effective_quotas(now, pools, tenants=tenants)
     tenancy = _desired(cluster, pools, quotas, tenants)
     settings = cluster.queueing, cluster.kubeconfig, cluster.context, cluster.model_label, cluster.topology
     digest = hashlib.sha256(repr((tenancy, settings, cluster.dra)).encode()).hexdigest()
@@ -46,11 +46,11 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
 def load_desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:
     """Returns the pools, tiers and tenants that the cluster should have at that time."""
     pools = list(cluster.pools.all())
-    return _desired(cluster, pools, entitlements(now, pools), get_tenants())
+    return _desired(cluster, pools, get_effective_quotas(now, pools), get_tenants())
 
 
 def _desired(
-    cluster: Cluster, pools: list[Pool], quotas: dict[Key, Entitlement], tenants: dict[int, Tenant]
+    cluster: Cluster, pools: list[Pool], quotas: dict[QuotaKey, EffectiveQuota], tenants: dict[int, Tenant]
 ) -> Tenancy:
     pool_names = {pool.pk: pool.name for pool in pools}
     shares: dict[int, dict[str, PoolShare]] = defaultdict(dict)

@@ -1,4 +1,4 @@
-"""An admin alert, and how many alerts of one kind are collapsed into one."""
+"""The type of an admin's alerts, and the functions that collapse many of one kind into one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -15,7 +15,7 @@ from scheduling.queries.quotas.quota_usage import QuotaUsage
 from tenants.actor import Actor
 from tenants.formats.units import rough_duration
 from tenants.models import QuotaRequest, TeamRequest
-from tenants.queries.entitlements import GuaranteeSchedule
+from tenants.queries.effective_quotas import GuaranteeSchedule
 
 RECENT = timedelta(hours=24)
 MANY_INTERRUPTIONS = 3  # within RECENT

@@ -108,7 +108,7 @@ class FleetMap:
     """One view of the map: the domain that was asked for, before and after its filters."""
 
     cluster: Cluster
-    everything: Sequence[NodeStatus]  # every node in the cluster
+    all_nodes: Sequence[NodeStatus]
     place: Domain  # the domain at the path that was asked for
     shown: Domain  # the nodes of `place` that match the filters
     reservations: Sequence[NodeReservation]
@@ -128,24 +128,24 @@ class FleetMap:
         That is its own name if unique, and otherwise those of its nodes: two blocks may each have a rack-1.
         """
         name = self.place.name
-        namesakes = [each for each in self.everything if name in (each.node.name, each.pool, *each.node.domains)]
-        is_unique = {each.node.name for each in namesakes} == {each.node.name for each in self.place.nodes}
+        same_name = [each for each in self.all_nodes if name in (each.node.name, each.pool, *each.node.domains)]
+        is_unique = {each.node.name for each in same_name} == {each.node.name for each in self.place.nodes}
         return [name] if is_unique else [each.node.name for each in self.place.nodes]
 
 
 def build_fleet_map(actor: Actor, cluster: Cluster, asked: Mapping[str, Any], now: datetime) -> FleetMap:
     """Returns the map for `asked`, the validated parameters of a `MapSpec`."""
-    everything = list_node_statuses(
+    all_nodes = list_node_statuses(
         actor, cluster, cluster.nodes.defer("given_layout", "promises", "taints", "taint_specs"), now
     )
     path = tuple(asked["at"].split("/")) if "at" in asked else ()
-    inside = [status for status in everything if status.path[: len(path)] == path]
+    inside = [status for status in all_nodes if status.path[: len(path)] == path]
     if path and not inside:
         raise Invalid({"at": f"{cluster} has no node at {asked['at']!r}."})
     places = list_reservations(cluster, now)
     reservations = {name: place for place in places for name in place.nodes}
     shown = [status for status in inside if _matches(status, asked, reservations)]
-    return FleetMap(cluster, everything, Domain(path, inside, reservations), Domain(path, shown, reservations), places)
+    return FleetMap(cluster, all_nodes, Domain(path, inside, reservations), Domain(path, shown, reservations), places)
 
 
 def _matches(status: NodeStatus, asked: Mapping[str, Any], reservations: Mapping[str, NodeReservation]) -> bool:

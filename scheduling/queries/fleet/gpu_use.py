@@ -16,7 +16,7 @@ from scheduling.models.telemetry import FRESH_FOR
 from scheduling.queries.quotas.quota_usage import with_ancestors
 from tenants.actor import Actor
 from tenants.models import Cluster, Pool, Tenant
-from tenants.queries.entitlements import Key
+from tenants.queries.effective_quotas import QuotaKey
 
 HISTORY = timedelta(days=7)
 # A fleet may have 10,000 live attempts, so only what is needed of each is read.
@@ -151,15 +151,15 @@ def list_team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, w
     """Returns each tenant's GPU use in each pool that has telemetry."""
     tenants, pools = Tenant.objects.visible_to(actor).in_bulk(), Pool.objects.select_related("cluster").in_bulk()
     parents = {pk: tenant.parent_id for pk, tenant in tenants.items()}
-    found: dict[Key, TeamUse] = {}
+    found: dict[QuotaKey, TeamUse] = {}
 
-    def upwards(tenant_id: int, pool_id: int) -> Iterator[TeamUse]:
+    def totals_in_lineage(tenant_id: int, pool_id: int) -> Iterator[TeamUse]:
         for pk in with_ancestors(tenant_id, parents) if pools[pool_id].cluster.has_telemetry else ():
             yield found.setdefault((pk, pool_id), TeamUse(tenants[pk], pools[pool_id]))
 
     for use in (_job_use(attempt, now) for attempt in _live_attempts(actor, only).only(*FIELDS_FOR_TOTALS)):
         held, measured, used, is_idle = use.held, use.measured, use.used, use.state == "idle"
-        for total in upwards(use.attempt.tenant_id, use.attempt.pool_id):
+        for total in totals_in_lineage(use.attempt.tenant_id, use.attempt.pool_id):
             total.held += held
             total.measured += measured
             total.idle += held if is_idle else 0
@@ -169,7 +169,7 @@ def list_team_uses(actor: Actor, now: datetime, only: Tenant | None = None, *, w
     for tenant_id, pool_id, measured_s, used_s in (
         past.annotate(Sum("measured_gpu_s"), Sum("used_gpu_s")) if with_past else ()
     ):
-        for total in upwards(tenant_id, pool_id):
+        for total in totals_in_lineage(tenant_id, pool_id):
             total.measured_hours += measured_s / 3600
             total.used_hours += used_s / 3600
     barring = [pool for pool in pools.values() if pool.idle_bars_borrowing]

@@ -94,7 +94,7 @@ class NodeStatus:
 
     @cached_property
     def free(self) -> float:
-        return sum(self.worth(device, count) for device, count in self.unallocated.items()) if self.is_open else 0
+        return sum(self.to_gpus(device, count) for device, count in self.unallocated.items()) if self.is_open else 0
 
     @property
     def is_open(self) -> bool:
@@ -104,7 +104,7 @@ class NodeStatus:
     def is_wholly_free(self) -> bool:
         return 0 < self.node.cards == self.node.gpus == self.free
 
-    def worth(self, device: str, count: int) -> float:
+    def to_gpus(self, device: str, count: int) -> float:
         """Returns this many of a device in whole GPUs."""
         return count * device_units(self.node.model, device) / WHOLE if device else count
 

@@ -40,22 +40,22 @@ def list_own_sweeps(actor: Actor, now: datetime) -> list[SweepProgress]:
     return list_sweep_progress(sweeps.defer("spec", "variants")[:MAX_SWEEPS])
 
 
-def list_job_alerts(actor: Actor, now: datetime, most: int | None = None) -> list[JobAlert]:
-    """Returns the alerts about the actor's own jobs, the most urgent first, and at most `most` of them."""
-    return list(islice(_find_job_alerts(actor, now, most), most))
+def list_job_alerts(actor: Actor, now: datetime, limit: int | None = None) -> list[JobAlert]:
+    """Returns the alerts about the actor's own jobs, the most urgent first, and at most `limit` of them."""
+    return list(islice(_find_job_alerts(actor, now, limit), limit))
 
 
-def _find_job_alerts(actor: Actor, now: datetime, most: int | None) -> Iterator[JobAlert]:
+def _find_job_alerts(actor: Actor, now: datetime, limit: int | None) -> Iterator[JobAlert]:
     jobs = Job.objects.visible_to(actor).filter(owner=actor.user_id, sweep=None)
     failures = list_undismissed_failures(actor, now)
     warned = Attempt.objects.live().filter(job__in=jobs, outcome="").exclude(warned_at=None).select_related("job")
-    for attempt in warned.order_by("warned_at")[:most]:
+    for attempt in warned.order_by("warned_at")[:limit]:
         left = rough_duration(max(0, ((attempt.time_limit_at or now) - now).total_seconds()))
         yield JobAlert("time_limit", attempt.job.name, f"It reaches its time limit in {left}.", attempt.job_id)
-    for pk, name in jobs.queued().filter(failures__gt=0).values_list("pk", "name")[:most]:
+    for pk, name in jobs.queued().filter(failures__gt=0).values_list("pk", "name")[:limit]:
         yield JobAlert("retrying", name, "It failed, and waits to be tried again.", pk)
-    for pk, name, message in failures.filter(sweep=None).values_list("pk", "name", "message")[:most]:
+    for pk, name, message in failures.filter(sweep=None).values_list("pk", "name", "message")[:limit]:
         yield JobAlert("failed", name, message, pk)
-    for progress in list_sweep_progress(Sweep.objects.filter(pk__in=failures.values("sweep")).only("name")[:most]):
+    for progress in list_sweep_progress(Sweep.objects.filter(pk__in=failures.values("sweep")).only("name")[:limit]):
         text = f"{progress.counts['failed']:,} of the sweep's {progress.total:,} jobs failed."
         yield JobAlert("sweep_failed", progress.sweep.name, text, sweep=progress.sweep.pk)

@@ -19,7 +19,7 @@ from tenants.errors import Invalid, NotFound
 
 FOLLOWED_FOR_S = 20  # after the last poll
 MAX_FOLLOWED = 16  # workers of one attempt
-# An attempt's log is read for the last time this soon after its end, or never.
+# The last read of an attempt's log happens within this time of its end, or not at all.
 FINAL_READ_WITHIN = timedelta(seconds=15)
 
 

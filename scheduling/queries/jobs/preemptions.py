@@ -50,7 +50,7 @@ class WorkAtRisk:
     seconds: float
     gpu_hours: float
     saved_at: datetime | None  # when this attempt last saved
-    saves_on_notice: bool  # and has never failed to, so only a crash would lose this work
+    saves_on_notice: bool  # false if its image has missed a deadline; if true, only a crash would lose this work
 
 
 def seconds_lost_if_stopped(job: Job, run: Run, now: float) -> float:

@@ -11,7 +11,7 @@ NOTEBOOK_S = 4 * 3600
 
 def get_starter_templates() -> dict[str, dict[str, Any]]:
     """Returns the built-in templates by name, each as it would be written in a job file."""
-    most_s = Tier.objects.filter(name=Tier.DEFAULT).values_list("max_run_s", flat=True).first()
+    max_run_s = Tier.objects.filter(name=Tier.DEFAULT).values_list("max_run_s", flat=True).first()
     notebook = {
         "name": "notebook",
         "kind": Job.Kind.INTERACTIVE.value,
@@ -20,6 +20,6 @@ def get_starter_templates() -> dict[str, dict[str, Any]]:
         "gpus": 1,
         "cpu": "auto",
         "memory": "auto",
-        "time_limit": format_duration(min(NOTEBOOK_S, most_s or NOTEBOOK_S)),
+        "time_limit": format_duration(min(NOTEBOOK_S, max_run_s or NOTEBOOK_S)),
     }
     return {"notebook": notebook}

@@ -53,7 +53,10 @@ def load_scaling_state(cluster: Cluster, pools: Sequence[Pool], snapshot: Snapsh
 def explain_with_autoscaling(
     cluster: Cluster, snapshot: Snapshot, reasons: Mapping[int, Reason], now: datetime
 ) -> dict[int, Reason]:
-    """Returns the pending reasons that autoscaling changes, by job id. The engine's consider only existing nodes."""
+    """Returns the pending reasons that autoscaling changes, by job id.
+
+    The engine's own reasons consider only the nodes that exist.
+    """
     pools = [pool for pool in cluster.pools.exclude(max_size=None) if pool.name in snapshot.pool_states]
     autoscaled = {pool.name for pool in pools}
     waiting = [

@@ -31,7 +31,7 @@ CAUSES = {
     QuotaRule.MEMORY_LIMIT: "the memory cap of {tenant}",
     QuotaRule.PERSON_LIMIT: "the cap per person in {tenant}",
 } | dict.fromkeys((*IN_NAMESPACE.values(), QuotaRule.NAMESPACE_RESOURCE), "a ResourceQuota in its namespace")
-STEP_S = 300  # a suggested time limit is rounded down to this, after as much again for filling in the form
+STEP_S = 300  # A suggested time limit is a multiple of this, and leaves as long again for filling in the form.
 
 
 @dataclass(frozen=True)

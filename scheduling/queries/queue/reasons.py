@@ -91,7 +91,8 @@ def search_estimates(
 ) -> Estimates:
     """Runs the engine ahead to find when these jobs start, for at most `ESTIMATE_CPU_S` of this thread's CPU time.
 
-    If a lower limit, `cpu_s`, ends the search, the jobs that it has not reached are left out: a full search may do so.
+    If a lower limit, `cpu_s`, ends the search, the jobs that it has not reached are left out, since a full search might
+    still find their starts.
     """
     waiting = get_position_pools(snapshot, job_ids).keys()
     if not waiting or cpu_s == 0:

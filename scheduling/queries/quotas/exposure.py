@@ -21,9 +21,9 @@ from tenants.models import Cluster, Pool, Tenant
 
 @dataclass(frozen=True)
 class Exposure:
-    """A running job of a team that borrows.
+    """A running job that could be preempted by a reclaim, because its team borrows.
 
-    Reclaim may pick any such job, until the team is back inside its guarantee.
+    A reclaim may pick any such job, until the team is back inside its guarantee.
     """
 
     job: Job
@@ -43,7 +43,7 @@ class Exposure:
 class ExposureFinder:
     """Loads each cluster once, and then finds the exposed jobs under any quotas.
 
-    `today` has those under the present ones.
+    The attribute `today` lists the jobs that are exposed under the present quotas.
     """
 
     def __init__(

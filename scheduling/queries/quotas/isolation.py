@@ -17,7 +17,7 @@ from scheduling.snapshot.jobs import ROWS_IN_MEMORY
 from tenants.actor import Actor, Role
 from tenants.hardware.accelerators import SHARED
 from tenants.models import Pool, Tenant
-from tenants.queries.entitlements import entitlements
+from tenants.queries.effective_quotas import get_effective_quotas
 
 MAX_ITEMS = 20
 SHARED_KINDS = {
@@ -103,7 +103,7 @@ def build_isolation_report(actor: Actor, tenant: Tenant, now: datetime) -> Isola
     images += [(image, job.tenant_id) for job in with_pods for image in _list_images(job)]
     cluster_of = dict(Pool.objects.values_list("pk", "cluster"))
     in_pool, in_cluster = defaultdict(set), defaultdict(set)
-    for team, pool in (key for key in entitlements(now) if key[0] in outside):
+    for team, pool in (key for key in get_effective_quotas(now) if key[0] in outside):
         in_pool[pool].add(outside[team])
         in_cluster[cluster_of[pool]].add(outside[team])
     reports = ClusterReport.objects.filter(cluster__in=clusters)
@@ -166,8 +166,8 @@ def parse_registry(image: str) -> str:
 def _describe_lending(usage: QuotaUsage) -> str:
     if usage.borrowed:
         return f"It borrows {usage.borrowed:,} now."
-    most = usage.quota.lend_limit
-    on_offer = usage.idle_guarantee if most is None else min(most, usage.idle_guarantee)
+    lend_limit = usage.quota.lend_limit
+    on_offer = usage.idle_guarantee if lend_limit is None else min(lend_limit, usage.idle_guarantee)
     return f"Others may borrow {on_offer:,} of its GPUs now."
 
 

@@ -16,7 +16,7 @@ from tenants.actor import Actor
 from tenants.hardware.accelerators import round_gpus
 from tenants.models import Pool, Tenant
 from tenants.models.history import terms_without_quota
-from tenants.queries.entitlements import Entitlement, Key, entitlements
+from tenants.queries.effective_quotas import EffectiveQuota, QuotaKey, get_effective_quotas
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class QuotaChange:
 
     tenant: Tenant
     pool: Pool
-    old: Entitlement
-    new: Entitlement
+    old: EffectiveQuota
+    new: EffectiveQuota
     used: float
 
     @property
@@ -92,15 +92,15 @@ def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
     actor.require_admin()
     pools, parents = list(Pool.objects.all()), dict(Tenant.objects.values_list("pk", "parent"))
     with transaction.atomic():  # the clusters are loaded afterwards, to keep this transaction short
-        old = entitlements(timezone.now())
+        old = get_effective_quotas(timezone.now())
         change()
-        new = entitlements(now := timezone.now())
+        new = get_effective_quotas(now := timezone.now())
         tenants, all_pools, tree = Tenant.objects.in_bulk(), Pool.objects.in_bulk(), load_tenants(pools, now)
         transaction.set_rollback(True)
     new_parents = {pk: tenant.parent_id for pk, tenant in tenants.items()}
-    used: dict[Key, float] = defaultdict(float)
-    waiting: dict[Key, float] = defaultdict(float)
-    joined: set[Key] = set()  # the departments that gain a team with quota in the pool
+    used: dict[QuotaKey, float] = defaultdict(float)
+    waiting: dict[QuotaKey, float] = defaultdict(float)
+    joined: set[QuotaKey] = set()  # the departments that gain a team with quota in the pool
     for usage in list_quota_usage(actor, now):
         if usage.tenant.is_team:
             earlier = set(with_ancestors(usage.tenant.pk, parents))
@@ -113,7 +113,7 @@ def preview_change(change: Callable[[], object], *, actor: Actor) -> Preview:
     spent = cache(lambda: measure_consumption(list(all_pools.values()), now, new))
     for key in sorted(old.keys() | new.keys()):
         tenant, pool = tenants[key[0]], all_pools[key[1]]
-        no_quota = Entitlement(limit=terms_without_quota(tenant)[0])
+        no_quota = EffectiveQuota(limit=terms_without_quota(tenant)[0])
         before, after = old.get(key, no_quota), new.get(key, no_quota)
         quota = QuotaChange(tenant, pool, before, after, round_gpus(used[key]))
         if (before.guaranteed, before.limit) != (after.guaranteed, after.limit) or (

@@ -15,7 +15,7 @@ from scheduling.reports.consumption import Consumption, load_consumption
 from tenants.actor import Actor
 from tenants.hardware.accelerators import WHOLE, round_gpus
 from tenants.models import Pool, Tenant
-from tenants.queries.entitlements import Entitlement, Key, entitlements
+from tenants.queries.effective_quotas import EffectiveQuota, QuotaKey, get_effective_quotas
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class QuotaUsage:
 
     tenant: Tenant
     pool: Pool
-    quota: Entitlement
+    quota: EffectiveQuota
     used: float
     waiting: float  # a job that accepts several pools counts in its first
     sync: Literal["pending", "applied", "failed"]
@@ -63,10 +63,10 @@ def list_quota_usage(actor: Actor, now: datetime) -> list[QuotaUsage]:
     parents = {pk: tenant.parent_id for pk, tenant in tenants.items()}
     pools = Pool.objects.select_related("cluster").in_bulk()
     pool_ids = {pool.name: pk for pk, pool in pools.items()}
-    used: Counter[Key] = Counter()  # both count in device units, of which a GPU has WHOLE
-    waiting: Counter[Key] = Counter()
+    used: Counter[QuotaKey] = Counter()  # both count in device units, of which a GPU has WHOLE
+    waiting: Counter[QuotaKey] = Counter()
 
-    def add(totals: Counter[Key], tenant_id: int, pool_id: int, units: int) -> None:
+    def add(totals: Counter[QuotaKey], tenant_id: int, pool_id: int, units: int) -> None:
         for pk in with_ancestors(tenant_id, parents):
             totals[pk, pool_id] += units
 
@@ -78,12 +78,12 @@ def list_quota_usage(actor: Actor, now: datetime) -> list[QuotaUsage]:
     for tenant_id, names, total in queued.values_list("tenant", "pools").annotate(total=Sum(TOTAL_UNITS)):
         add(waiting, tenant_id, pool_ids[names[0]], int(total))
 
-    quotas = {key: quota for key, quota in entitlements(now).items() if key[0] in tenants}
+    quotas = {key: quota for key, quota in get_effective_quotas(now).items() if key[0] in tenants}
     applied = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.visible_to(actor)}
     metered = {key: entry for status in ClusterStatus.objects.all() for key, entry in load_consumption(status).items()}
     found = []
     for key in {*quotas, *used, *waiting}:
-        quota, sent = quotas.get(key, Entitlement()), applied.get(key)
+        quota, sent = quotas.get(key, EffectiveQuota()), applied.get(key)
         current = (sent.guaranteed, sent.limit) == (quota.guaranteed, quota.limit) if sent else key not in quotas
         error = sent.error if sent and current else ""
         sync: Literal["pending", "applied", "failed"] = "failed" if error else "applied" if current else "pending"

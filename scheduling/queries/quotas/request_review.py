@@ -10,7 +10,7 @@ from scheduling.models import WhatIf
 from scheduling.queries.quotas.quota_usage import QuotaUsage, list_quota_usage
 from tenants.actor import Actor
 from tenants.models import Grant, QuotaRequest, Tenant
-from tenants.queries.entitlements import GuaranteeSchedule, Overcommitment
+from tenants.queries.effective_quotas import GuaranteeSchedule, Overcommitment
 
 
 @dataclass(frozen=True)

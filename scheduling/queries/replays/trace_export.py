@@ -30,7 +30,7 @@ from scheduling.snapshot.roles import RolePlanner, get_role_planner
 from tenants.actor import Actor
 from tenants.errors import Conflict
 from tenants.models import Cluster, Grant, Pool, Tenant, Tier
-from tenants.queries.entitlements import Entitlement, Key, entitlements
+from tenants.queries.effective_quotas import EffectiveQuota, QuotaKey, get_effective_quotas
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> TraceExport:
     users = {(job.tenant, pool) for job in ran for pool in job.pools} | {(g.tenant.name, g.pool.name) for g in grants}
     trace = Trace(
         jobs=ran,
-        tenants=tuple(build_trace_tenants(pools, entitlements(now, pools, with_grants=False), users)),
+        tenants=tuple(build_trace_tenants(pools, get_effective_quotas(now, pools, with_grants=False), users)),
         nodes=tuple(_build_trace_nodes(pool_of | without_gpus)),
         grants=tuple(
             TraceGrant(
@@ -170,7 +170,7 @@ def _build_trace_job(row: Job, pools: set[str], period: _Period, planner: RolePl
 
 
 def build_trace_tenants(
-    pools: Sequence[Pool], quotas: Mapping[Key, Entitlement], users: Container[tuple[str, str]] = ()
+    pools: Sequence[Pool], quotas: Mapping[QuotaKey, EffectiveQuota], users: Container[tuple[str, str]] = ()
 ) -> Iterator[TraceTenant]:
     """Yields a row for each tenant's quota in each pool.
 

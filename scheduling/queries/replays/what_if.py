@@ -18,7 +18,7 @@ from scheduling.simulator.trace import Trace, TraceTenant
 from tenants.actor import SCHEDULER
 from tenants.errors import Conflict
 from tenants.models import Cluster, Grant, Pool, Tenant
-from tenants.queries.entitlements import Entitlement, GuaranteeSchedule
+from tenants.queries.effective_quotas import EffectiveQuota, GuaranteeSchedule
 
 PERIOD = timedelta(days=14)
 MAX_JOBS = 20_000
@@ -88,5 +88,5 @@ def _tenants_with_grants(
 ) -> tuple[TraceTenant, ...]:
     pools, ids = Pool.objects.filter(name__in=trace.pool_names()), dict(Tenant.objects.values_list("name", "pk"))
     users = {job.tenant for job in trace.jobs}
-    nothing = {(ids[team], pool.pk): Entitlement() for team in users for pool in pools}
-    return tuple(build_trace_tenants(list(pools), nothing | schedule.entitlements_at(moment, added)))
+    nothing = {(ids[team], pool.pk): EffectiveQuota() for team in users for pool in pools}
+    return tuple(build_trace_tenants(list(pools), nothing | schedule.quotas_at(moment, added)))

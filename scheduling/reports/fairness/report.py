@@ -43,13 +43,13 @@ class StopsSpec(FairnessSpec):
 
 @dataclass(frozen=True)
 class FairnessReport:
-    """The report's four tables, under the names that the API gives them."""
+    """The four tables of the fairness report."""
 
     scope: Scope
     shares: Sequence[Share]
     evictions: Sequence[TeamPreemptions]
-    appetites: Sequence[ResourcesPerGpu]
-    disputes: Sequence[PreemptionGroup]
+    resources_per_gpu: Sequence[ResourcesPerGpu]
+    preemption_groups: Sequence[PreemptionGroup]
 
 
 def build_fairness_report(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> FairnessReport:
@@ -66,8 +66,8 @@ def build_fairness_report(parameters: Mapping[str, Any], actor: Actor, now: date
         scope,
         shares=measure_shares(scope, runs),
         evictions=count_team_preemptions(scope, runs, groups),
-        appetites=measure_resources_per_gpu(scope, runs),
-        disputes=groups,
+        resources_per_gpu=measure_resources_per_gpu(scope, runs),
+        preemption_groups=groups,
     )
 
 

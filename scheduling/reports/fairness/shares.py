@@ -24,7 +24,7 @@ from scheduling.reports.period import Period
 from scheduling.reports.scope import EPOCH, Scope
 from tenants.models import Grant, PastQuota, Pool, Quota, Tenant
 from tenants.models.history import terms_without_quota
-from tenants.queries.entitlements import Key
+from tenants.queries.effective_quotas import QuotaKey
 from tenants.queries.tree_history import TreeHistory
 
 SLOTS = 336  # an hour each, over two weeks
@@ -79,7 +79,7 @@ def measure_shares(scope: Scope, runs: pl.DataFrame) -> list[Share]:
         for table in (runs.lazy(), scope.selection.read_demands(), load_guarantees(period).lazy())
     )
     quotas = _QuotaHistory(period, tree.tenants)
-    totals: dict[Key, _Totals] = defaultdict(_Totals)
+    totals: dict[QuotaKey, _Totals] = defaultdict(_Totals)
     pool_held: dict[int, float] = defaultdict(float)
     for slots in stretches:
         parents = tree.parents_at(slots.start)
@@ -146,14 +146,14 @@ class _QuotaHistory:
     def __init__(self, period: Period, tenants: Mapping[int, Tenant]) -> None:
         self._tenants = tenants
         self._current = {(quota.tenant_id, quota.pool_id): (quota.limit, quota.weight) for quota in Quota.objects.all()}
-        self._past: dict[Key, list[tuple[float, int | None, float]]] = defaultdict(list)
+        self._past: dict[QuotaKey, list[tuple[float, int | None, float]]] = defaultdict(list)
         for past in PastQuota.objects.filter(until__gt=period.start).order_by("until", "pk"):
             self._past[past.tenant_id, past.pool_id].append((_to_microseconds(past.until), past.limit, past.weight))
-        self._grants: dict[Key, list[Grant]] = defaultdict(list)
+        self._grants: dict[QuotaKey, list[Grant]] = defaultdict(list)
         for grant in Grant.objects.unexpired(period.start):
             self._grants[grant.tenant_id, grant.pool_id].append(grant)
 
-    def read(self, key: Key, times: PerSlot) -> tuple[PerSlot, PerSlot]:
+    def read(self, key: QuotaKey, times: PerSlot) -> tuple[PerSlot, PerSlot]:
         """Returns a tenant's limit in a pool, with its grants, and its weight, at each of these times."""
         current = self._current.get(key) or terms_without_quota(self._tenants[key[0]])
         versions = (*self._past[key], (inf, *current))
@@ -166,8 +166,8 @@ class _QuotaHistory:
         return limits, weights[in_force]
 
 
-class _Claim(NamedTuple):
-    """What one tenant, with all the tenants below it, brings to the division of each slot."""
+class _TenantSeries(NamedTuple):
+    """The inputs of `divide_gpus` for one tenant, including all the tenants below it."""
 
     held: PerSlot
     demand: PerSlot
@@ -198,35 +198,35 @@ class _PoolTree:
 
     def __post_init__(self) -> None:
         self._zeros, self._sample_times = np.zeros(self.slots.count), self.slots.sample_times
-        self._claims: dict[int, _Claim] = {}
+        self._series: dict[int, _TenantSeries] = {}
         self._children: dict[int | None, list[int]] = defaultdict(list)
         for pk, parent in self.parents.items():
             self._children[parent].append(pk)
 
-    def add_to(self, totals: dict[Key, _Totals]) -> float:
+    def add_to(self, totals: dict[QuotaKey, _Totals]) -> float:
         """Adds each tenant's GPU-hours to `totals`, and returns those that all tenants held together."""
-        in_use = sum((claim.held for claim in self._build_claims_below(None)), self._zeros)
+        in_use = sum((series.held for series in self._build_series_below(None)), self._zeros)
         for pk, entitled in self._divide_below(None, in_use):
-            total, claim = totals[pk, self.pool], self._claims[pk]
-            total.asked += self.slots.to_gpu_hours(claim.demand)
+            total, series = totals[pk, self.pool], self._series[pk]
+            total.asked += self.slots.to_gpu_hours(series.demand)
             total.entitled += self.slots.to_gpu_hours(entitled)
-            total.held += self.slots.to_gpu_hours(claim.held)
+            total.held += self.slots.to_gpu_hours(series.held)
         return self.slots.to_gpu_hours(in_use)
 
-    def _build_claims_below(self, parent: int | None) -> list[_Claim]:
-        """Records a claim for each tenant below `parent` that held or asked for GPUs, and returns its children's."""
+    def _build_series_below(self, parent: int | None) -> list[_TenantSeries]:
+        """Records the series of each tenant below `parent` that held or asked for GPUs, and returns its children's."""
         for pk in self._children[parent]:
-            below = self._build_claims_below(pk)
+            below = self._build_series_below(pk)
             if not (below or pk in self.held or pk in self.asked):
                 continue
-            held = sum((claim.held for claim in below), self.held.get(pk, self._zeros))
-            demand = sum((claim.demand for claim in below), self.asked.get(pk, self._zeros))
+            held = sum((series.held for series in below), self.held.get(pk, self._zeros))
+            demand = sum((series.demand for series in below), self.asked.get(pk, self._zeros))
             limits, weights = self.quotas.read((pk, self.pool), self._sample_times)
             # A limit that changes inside a slot counts at its higher value, so that no demand under it is cut off.
             limit, guarantee = np.maximum(limits[:-1], limits[1:]), self._compute_guarantee(pk)
             demand = np.maximum(held, np.minimum(demand, np.maximum(limit, guarantee)))
-            self._claims[pk] = _Claim(held, demand, guarantee, weights[1:])
-        return [self._claims[pk] for pk in self._children[parent] if pk in self._claims]
+            self._series[pk] = _TenantSeries(held, demand, guarantee, weights[1:])
+        return [self._series[pk] for pk in self._children[parent] if pk in self._series]
 
     def _compute_guarantee(self, pk: int) -> PerSlot:
         """Returns a tenant's guarantee, which for a department is at least the sum of all its children's."""
@@ -234,9 +234,9 @@ class _PoolTree:
         return np.maximum(below, self.guaranteed.get(pk, self._zeros))
 
     def _divide_below(self, parent: int | None, gpus: PerSlot) -> Iterator[tuple[int, PerSlot]]:
-        """Yields each tenant below `parent` that has a claim, with its entitlement out of the parent's `gpus`."""
-        if children := [pk for pk in self._children[parent] if pk in self._claims]:
-            _, demands, guarantees, weights = np.stack([self._claims[pk] for pk in children], axis=1)
+        """Yields each tenant below `parent` that has series, with its entitlement out of the parent's `gpus`."""
+        if children := [pk for pk in self._children[parent] if pk in self._series]:
+            _, demands, guarantees, weights = np.stack([self._series[pk] for pk in children], axis=1)
             for pk, entitled in zip(children, divide_gpus(gpus, demands, guarantees, weights), strict=True):
                 yield pk, entitled
                 yield from self._divide_below(pk, entitled)

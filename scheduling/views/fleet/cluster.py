@@ -77,11 +77,11 @@ def _importable(cluster: Cluster, stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _diff(request: HttpRequest, stored: dict[str, Any]) -> dict[str, Any]:
-    sought = request.GET.get("q", "").strip().lower()
+    search = request.GET.get("q", "").strip().lower()
     changes = [TenancyChange(**fields) for fields in stored.get("kept", ())]
     grouped = defaultdict(list)
     for change in changes:
-        if sought in f"{change.tenant} {change.kind} {change.namespace}/{change.name}".lower():
+        if search in f"{change.tenant} {change.kind} {change.namespace}/{change.name}".lower():
             grouped[(False, "") if change.action == "blocked" else (True, change.tenant)].append(change)
     groups = [
         Group(
@@ -93,7 +93,7 @@ def _diff(request: HttpRequest, stored: dict[str, Any]) -> dict[str, Any]:
     return {
         "page": Paginator(groups, GROUPS_A_PAGE).get_page(request.GET.get("page")),
         "change_count": sum(stored.get("counts", {}).values()),
-        "sought": sought,
+        "search": search,
     }
 
 

@@ -46,10 +46,10 @@ def page(request: HttpRequest, cluster: str | None = None) -> HttpResponse:
         "keys": found.shown.by_tenant[:MAX_KEYS],
         "closed_nodes": sum(found.shown.closed.values()),
         "is_cordoned": any(each.place == found.place.name for node in found.place.nodes for each in node.cordons),
-        "roomiest": max(found.shown.parts(len(chosen.levels)), key=lambda rack: rack.free_nodes, default=None),
+        "emptiest_rack": max(found.shown.parts(len(chosen.levels)), key=lambda rack: rack.free_nodes, default=None),
         "reservations": _progress(found),
         "gangs": list_unreserved_gangs(chosen, found.reservations),
-        "every": "30s" if len(found.everything) > 1_000 else "5s",
+        "every": "30s" if len(found.all_nodes) > 1_000 else "5s",
         **_drawing(found, request.GET.get("page")),
     }
     return render_live(request, "fleet/map/map.html", context)
@@ -68,7 +68,7 @@ def _drawing(found: FleetMap, number: str | None) -> dict[str, Any]:
 
 def _progress(found: FleetMap) -> list[dict[str, Any]]:
     """Returns the largest node reservations, each with how many of its nodes have emptied."""
-    by_name = {node_status.node.name: node_status for node_status in found.everything}
+    by_name = {node_status.node.name: node_status for node_status in found.all_nodes}
     rows = []
     for place in sorted(found.reservations, key=lambda place: -len(place.nodes))[:MAX_GANGS]:
         nodes = [by_name[name] for name in place.nodes if name in by_name]

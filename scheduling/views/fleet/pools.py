@@ -15,7 +15,7 @@ from scheduling.queries.fleet.maintenance import list_window_extents, measure_do
 from scheduling.queries.fleet.pool_load import count_unpooled_nodes, list_pool_loads
 from tenants.actor import Actor
 from tenants.models import Pool, Tenant, Tier
-from tenants.queries.entitlements import entitlements
+from tenants.queries.effective_quotas import get_effective_quotas
 from tenants.views.pages import get_admin_actor, render_live
 
 RECENT = 8
@@ -26,8 +26,8 @@ def sum_guarantees(moment: datetime) -> Counter[int]:
     """Returns the GPUs guaranteed in each pool, by id. Only top-level tenants count, as theirs include all below."""
     roots = set(Tenant.objects.filter(parent=None).values_list("pk", flat=True))
     promised: Counter[int] = Counter()
-    for (tenant_id, pool_id), entitlement in entitlements(moment).items():
-        promised[pool_id] += entitlement.guaranteed if tenant_id in roots else 0
+    for (tenant_id, pool_id), effective in get_effective_quotas(moment).items():
+        promised[pool_id] += effective.guaranteed if tenant_id in roots else 0
     return promised
 
 

@@ -115,7 +115,7 @@ def _pod_context(job: Job, summaries: Sequence[AttemptSummary], actor: Actor) ->
     roles = summarize_roles(job, summaries[0].attempt if summaries else None)
     return {
         "roles": roles,
-        "takes_a_share": any(role.shares for role in roles),
+        "has_default_resources": any(role.shares for role in roles),
         "has_hosts": any(role.hosts for role in roles),
         "node_selector": roles[0].node_selector if len(roles) == 1 else job.node_selector,
         "image": roles[0].image if len(roles) == 1 else job.image,
@@ -134,7 +134,11 @@ def _documents(job: Job, spec: Any) -> list[tuple[str, object]]:
 
 def _owner_context(job: Job, summaries: Sequence[AttemptSummary], actor: Actor) -> dict[str, object]:
     """Returns the page's context about the job's progress, and the actions that the reader may take."""
-    now, attempt, no_more_time = timezone.now(), summaries[0].attempt if summaries else None, explain_no_extension(job)
+    now, attempt, extension_problem = (
+        timezone.now(),
+        summaries[0].attempt if summaries else None,
+        explain_no_extension(job),
+    )
     is_live = attempt is not None and attempt.ended_at is None
     return {
         "at_risk": get_work_at_risk(job, attempt, now),
@@ -142,8 +146,8 @@ def _owner_context(job: Job, summaries: Sequence[AttemptSummary], actor: Actor) 
         "diagram": attempt and draw_placement(job, attempt),
         "chunk": follow_log(job, now, actor) if is_live else None,
         "is_near_limit": attempt and attempt.is_near_time_limit(now),
-        "no_more_time": no_more_time,
-        "may_extend": not no_more_time and may_cancel(job, actor),
+        "extension_problem": extension_problem,
+        "may_extend": not extension_problem and may_cancel(job, actor),
         "may_clone": job.origin == Job.Origin.PORTAL and actor.has_role(Role.MEMBER, job.tenant_id),
         "totals": sum_attempts(job, summaries),
         "interruption": latest_interruption(summaries),
@@ -197,19 +201,19 @@ def logs(request: HttpRequest, pk: int) -> HttpResponse:
 
 @takes_form
 def extend(request: HttpRequest, pk: int) -> HttpResponse:
-    """Shows and takes the form that raises a running job's time limit."""
+    """Shows and handles the form that raises a running job's time limit."""
     job, actor = _job(request, pk), actor_of(request)
     if not may_cancel(job, actor):
         raise Forbidden(f"Only {job.submitted_by} or a lead can give this job more time.")
-    limit_s, most_s = job.time_limit_s or 0, job.tier.max_run_s
-    suggested_s = min(limit_s + max(3600, limit_s // 2), most_s or 2 * limit_s + 3600)
+    limit_s, max_run_s = job.time_limit_s or 0, job.tier.max_run_s
+    suggested_s = min(limit_s + max(3600, limit_s // 2), max_run_s or 2 * limit_s + 3600)
     form = ExtensionForm(form_data(request), job, time_limit=format_duration(suggested_s))
     if form.is_valid():
         with form.showing_refusals(), form.unchanged():
             extend_job(job, form.values(), actor=actor)
             return redirect("job", pk)
-    most = f"allows {format_duration(most_s)} at most" if most_s else "sets no maximum"
-    intro = explain_no_extension(job) or f"Its limit is {format_duration(limit_s)}, and tier {job.tier} {most}."
+    tier_rule = f"allows {format_duration(max_run_s)} at most" if max_run_s else "sets no maximum"
+    intro = explain_no_extension(job) or f"Its limit is {format_duration(limit_s)}, and tier {job.tier} {tier_rule}."
     back = reverse("job", args=[pk])
     return render_form(
         request, form, title=f"More time for {job.name}", submit="Raise the limit", back=back, intro=intro

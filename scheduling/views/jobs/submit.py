@@ -79,9 +79,9 @@ def build_job_form(request: HttpRequest, kind: type[Form]) -> Form:
         return form
     try:
         opened_with = _initial(QueryDict(data.get("started_from", "")), actor)
-    except Http404:  # deleted since
+    except Http404:  # the job or template has been deleted since the form was opened
         opened_with = {}
-    opened_with.setdefault("tenant", next(iter(form.teams), ""))  # which its menu shows untouched
+    opened_with.setdefault("tenant", next(iter(form.teams), ""))  # the team that an untouched menu shows
     typed, initial = _differences(form, kind(None, actor, **opened_with)), _initial(_start(request), actor)
     chosen = kind(None, actor, **initial)
     sets = _differences(chosen, kind(None, actor))

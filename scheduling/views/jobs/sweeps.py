@@ -11,7 +11,7 @@ from django.views.decorators.http import require_POST, require_safe
 from scheduling.actions.jobs.cancel import may_cancel
 from scheduling.actions.jobs.sweeps import cancel_sweep, draft_sweep, rerun_sweep, set_sweep_cap, submit_sweep
 from scheduling.credentials.masking import mask_for
-from scheduling.forms.sweep import CapForm, SweepForm
+from scheduling.forms.sweep import SweepCapForm, SweepForm
 from scheduling.models import Sweep
 from scheduling.queries.jobs.sweeps import (
     filter_by_stage,
@@ -113,7 +113,7 @@ def change_cap(request: HttpRequest, pk: int) -> HttpResponse:
     sweep, actor = _sweep(request, pk), actor_of(request)
     if not may_cancel(sweep, actor):
         raise Forbidden(f"Only {sweep.submitted_by} or a lead can change this sweep.")
-    form = CapForm(form_data(request), sweep)
+    form = SweepCapForm(form_data(request), sweep)
     if form.is_valid():
         with form.showing_refusals(), form.unchanged():
             set_sweep_cap(sweep, form.values(), actor=actor)

@@ -38,11 +38,11 @@ def inbox(request: HttpRequest) -> HttpResponse:
     requests = QuotaRequest.objects.visible_to(actor).select_related("tenant", "pool", "grant")
     pending_first = requests.order_by(Case(When(state=State.PENDING, then=0), default=1), "-pk")
     page = paginate(request, filters.filter_queryset(pending_first))
-    weighed = review_pending_requests(page, timezone.now(), actor=actor) if actor.is_admin else {}
+    reviews = review_pending_requests(page, timezone.now(), actor=actor) if actor.is_admin else {}
     context = {
         "filters": filters,
         "page": page,
-        "rows": [(quota_request, weighed.get(quota_request.pk)) for quota_request in page],
+        "rows": [(quota_request, reviews.get(quota_request.pk)) for quota_request in page],
         "pending": requests.filter(state=State.PENDING).count(),
         "led": [] if actor.is_admin else Tenant.objects.visible_to(actor, Role.LEAD).not_removed(),
     }
@@ -68,11 +68,11 @@ def request_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "form": form if actor.is_admin and (is_pending or form.errors) else None,
         "is_own": is_own,
         "is_late": is_pending and quota_request.starts_at and quota_request.starts_at < now,
-        # An admin refuses another's request instead, which tells the team why.
+        # An admin cannot withdraw another's request here. Refusing it instead tells the team why.
         "may_withdraw": is_pending
         and (is_own if actor.is_admin else actor.has_role(Role.LEAD, quota_request.tenant_id)),
         "quota_usage": next((held for held in list_quota_usage(actor, now) if (held.tenant, held.pool) == key), None),
-        **evidence(request, quota_request),
+        **_what_if_context(request, quota_request),
     }
     return render_live(request, "quotas/request.html", context)
 
@@ -119,7 +119,7 @@ def what_if(request: HttpRequest, pk: int) -> HttpResponse:
     )
 
 
-def evidence(request: HttpRequest, quota_request: QuotaRequest) -> dict[str, Any]:
+def _what_if_context(request: HttpRequest, quota_request: QuotaRequest) -> dict[str, Any]:
     """Returns the panel's context for a full page load. It is empty for an htmx refresh, and for all but admins."""
     actor = actor_of(request)
     if not actor.is_admin or is_htmx(request):

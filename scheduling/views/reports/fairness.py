@@ -19,7 +19,7 @@ from tenants.specs.base import StrictSerializer
 from tenants.views.pages import get_admin_actor, paginate_long, render_live
 
 PERIODS = {"24h": "24 hours", "7d": "7 days", "14d": "14 days", "30d": "30 days", "90d": "90 days"}
-MAX_DISPUTES, MAX_ROWS = 12, 50
+MAX_PREEMPTION_GROUPS, MAX_ROWS = 12, 50
 
 
 @require_safe
@@ -37,11 +37,11 @@ def report(request: HttpRequest) -> HttpResponse:
         "team_shares": teams,
         "under": [share for share in teams if share.verdict == "under"],
         "over": [share for share in teams if share.verdict == "over"],
-        "heavy": [appetite for appetite in found.appetites if appetite.is_heavy],
+        "heavy": [each for each in found.resources_per_gpu if each.is_heavy],
         "runs": sum(team.runs for team in found.evictions),
         "evicted": sum(team.evicted for team in found.evictions),
-        "disputes": found.disputes[:MAX_DISPUTES],
-        "most_rows": maxsize if "all" in request.GET else MAX_ROWS,
+        "top_groups": found.preemption_groups[:MAX_PREEMPTION_GROUPS],
+        "max_rows": maxsize if "all" in request.GET else MAX_ROWS,
     }
     return render_live(request, "reports/fairness/report.html", context)
 

@@ -1,4 +1,4 @@
-"""A tenant's page of members and service tokens, and the forms that cap or remove a member."""
+"""A tenant's page of members and team tokens, and the forms that cap or remove a member."""
 
 from django.contrib import messages
 from django.db.models import Count
@@ -74,7 +74,7 @@ def _replacing_cap(form: PersonCapForm) -> Question | None:
 
 @takes_form
 def leaver(request: HttpRequest, name: str, pk: int) -> HttpResponse:
-    """Shows and takes the form that removes a member, with their jobs and tokens."""
+    """Shows and handles the form that removes a member, with their jobs and tokens."""
     actor, tenant = actor_of(request), get_tenant_or_404(request, name, Role.LEAD)
     held = get_object_or_404(tenant.memberships.all(), pk=pk)
     user, form = held.user, LeaverForm(form_data(request))

@@ -59,10 +59,10 @@ def _question(person: User, asked: Mapping[str, Any], actor: Actor) -> Question:
             *last_lead_warnings(held),
         ]
     made, sponsored = list_created_team_tokens(person, actor), list_sponsored_tokens(person, actor)
-    fates = {"are revoked": made, "stop until a lead takes them over": sponsored.exclude(creator=person)}
-    for fate, tokens in ({"get you as their sponsor": sponsored} if asked["keep_team_tokens"] else fates).items():
+    outcomes = {"are revoked": made, "stop until a lead takes them over": sponsored.exclude(creator=person)}
+    for outcome, tokens in ({"get you as their sponsor": sponsored} if asked["keep_team_tokens"] else outcomes).items():
         if names := [token.name for token in tokens.order_by("pk")]:
-            effects.append(f"These team tokens {fate}: {join_truncated(names)}.")
+            effects.append(f"These team tokens {outcome}: {join_truncated(names)}.")
     if asked["keep_jobs"]:
         return Question(f"Remove {person}?", [*effects, "Their jobs carry on."], "Remove")
     return question_listing_jobs(

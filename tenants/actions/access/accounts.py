@@ -38,16 +38,16 @@ def set_own_email(values: Any, *, actor: Actor) -> User:
 def change_person(person: User, values: Any, *, actor: Actor) -> User:
     """Changes a person's email, admin rights or single sign-on subject. Fields that are left out keep their values."""
     actor.require_admin()
-    asked = validated(PersonChangeSpec(data=values))
+    data = validated(PersonChangeSpec(data=values))
     admins, user = _lock(person)
     user.require_not_removed()
     before = _details(user)
-    user.email = asked.get("email", user.email)
-    if not asked.get("admin", True):
+    user.email = data.get("email", user.email)
+    if not data.get("admin", True):
         forbid_removing_last_admin(admins, user)
-    set_admin(user, asked.get("admin", user.is_superuser), actor)
-    if asked.get("sso_subject", before["sso_subject"]) != before["sso_subject"]:
-        link_sso_identity(user, asked["sso_subject"])
+    set_admin(user, data.get("admin", user.is_superuser), actor)
+    if data.get("sso_subject", before["sso_subject"]) != before["sso_subject"]:
+        link_sso_identity(user, data["sso_subject"])
         if not user.is_superuser:  # rights that a group gave have gone with the identity
             forbid_removing_last_admin(admins, user)
         apply_groups(user, actor=actor)

@@ -26,9 +26,7 @@ def forbid_self_promotion(user: User, tenant: Tenant, role: str, actor: Actor) -
 
 
 def forbid_admin_by_group(actor: Actor) -> None:
-    """Refuses an actor whose admin rights come from a group, before they create or take over a permanent admin's
-    account.
-    """
+    """Refuses an actor whose admin rights come from a group. Call it before creating or taking over an admin."""
     if User.objects.filter(pk=actor.user_id or 0, admin_by_group=True).exists():
         raise Forbidden(
             "Your admin rights come from a group, so you cannot make or open an admin's account that outlasts it. "

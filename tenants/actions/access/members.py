@@ -37,7 +37,7 @@ def set_member(
         check(membership, member["role"])
     old, new = {"role": membership.hand_role} if membership.hand_role else None, {"role": member["role"]}
     lasting = membership.permanent_role
-    # What a token gives traces back to its sponsor. If it has none, the role ends with the token.
+    # A role given by a token with no sponsor ends with that token, since no person is accountable for it.
     token_id = actor.token_id if not actor.sponsor_id and Role.highest([lasting, member["role"]]) != lasting else None
     if old != new or token_id != membership.token_id:
         membership.token_id, membership.role_before_token = token_id, lasting if token_id else ""

@@ -30,7 +30,8 @@ def issue_password(values: Any, *, actor: Actor, check: Callable[[User, User], N
     hashed = make_password(password)  # slow by design, so outside the transaction
     with transaction.atomic():
         admins, user = lock_admins(), get_or_create_person(person["username"], actor)
-        if user.username != User.normalize_username(person["username"]):  # a new person may have been meant
+        # The name differs in case, so the admin may have meant a new person.
+        if user.username != User.normalize_username(person["username"]):
             raise _name_taken(user.username)
         before, old = copy(user), {"admin": user.is_superuser}
         user.password, user.password_is_generated = hashed, True

@@ -78,7 +78,7 @@ def _create_person(identity: Identity) -> None:
             )
             record("person.create", user, actor=PROVIDER, new={"sso_subject": identity.subject})
     except IntegrityError:
-        if not _find_person(identity):  # else it was the same person, in another tab
+        if not _find_person(identity):  # if found, the same person has just signed up in another tab
             raise Conflict("name_taken", "Someone took your name at this very moment. Sign in again.") from None
 
 
@@ -99,7 +99,8 @@ def _record_claim(user: User, identity: Identity) -> None:
 def _refresh(user: User, identity: Identity) -> None:
     """Updates the account's email, admin rights, groups and expiry from the provider's claims."""
     before = {"admin": user.is_superuser, "email": user.email}
-    if identity.email and identity.email != user.sso_email:  # one that they typed stands until the provider's changes
+    # An address that the person typed is kept until the provider's changes.
+    if identity.email and identity.email != user.sso_email:
         user.email = user.sso_email = identity.email
     if user.admin_by_group or not user.is_superuser:
         user.is_superuser = user.admin_by_group = not identity.groups.isdisjoint(settings.FAIRWAY_OIDC_ADMIN_GROUPS)

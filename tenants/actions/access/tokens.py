@@ -28,18 +28,18 @@ def create_token(owner: Tenant | User, values: Any, *, actor: Actor) -> tuple[To
     elif owner.pk != actor.user_id and (actor.user_id or not actor.is_admin):
         raise Forbidden("Only its owner can make a personal token.")
     owner.require_not_removed()
-    asked = validated(TokenSpec(data=values))
-    token = Token(tenant=owner, role=asked["role"]) if isinstance(owner, Tenant) else Token(user=owner)
-    token.name, token.creator_id = asked["name"], actor.user_id
+    data = validated(TokenSpec(data=values))
+    token = Token(tenant=owner, role=data["role"]) if isinstance(owner, Tenant) else Token(user=owner)
+    token.name, token.creator_id = data["name"], actor.user_id
     token.sponsor_id = actor.user_id if token.tenant else None
-    token.scopes, token.highest_tier = asked["scopes"], asked["highest_tier"]
-    if asked.get("expires_in"):
-        token.expires_at = token.created_at + timedelta(seconds=asked["expires_in"])
+    token.scopes, token.highest_tier = data["scopes"], data["highest_tier"]
+    if data.get("expires_in"):
+        token.expires_at = token.created_at + timedelta(seconds=data["expires_in"])
     elif token.user:
         token.expires_at = token.created_at + PERSONAL_TOKEN_LIFE
     if token.user and token.highest_tier:
         raise Invalid({"highest_tier": "Only a team's token has one."})
-    if token.user and actor.expires_at:  # or a personal token could escape its own expiry
+    if token.user and actor.expires_at:  # otherwise a personal token could escape its own expiry
         token.expires_at = min(token.expires_at or actor.expires_at, actor.expires_at)
     secret = token.new_secret()
     token.save()
@@ -68,20 +68,20 @@ def rotate_token(old: Token, values: Any, *, actor: Actor) -> tuple[Token, str]:
     """
     if not Token.objects.visible_to(actor).filter(pk=old.pk).exists():
         raise NotFound
-    asked, now = validated(RotationSpec(data=values)), timezone.now()
+    data, now = validated(RotationSpec(data=values)), timezone.now()
     old.refresh_from_db(from_queryset=Token.objects.select_for_update(no_key=True))
     if old.rotated_at:
         raise Conflict("already_rotated", f"{old} has a successor already. Rotate that one.")
     if not old.is_live(now):
         raise Conflict("expired", f"{old} has expired or been revoked. Make a new one.")
     lifetime_s = old.expires_at and max(1, round((old.expires_at - old.created_at).total_seconds()))
-    same = {"name": old.name, "scopes": old.scopes, "expires_in": asked.get("expires_in") or lifetime_s}
+    same = {"name": old.name, "scopes": old.scopes, "expires_in": data.get("expires_in") or lifetime_s}
     if old.tenant:
         same |= {"role": old.role, "highest_tier": old.highest_tier and old.highest_tier.name}
     owner = old.tenant or old.user
     assert owner is not None
     new, secret = create_token(owner, same, actor=actor)
-    overlap_ends = now + timedelta(seconds=asked["overlap"])
+    overlap_ends = now + timedelta(seconds=data["overlap"])
     old.rotated_at, old.expires_at = now, min(old.expires_at or overlap_ends, overlap_ends)
     old.save(update_fields=["rotated_at", "expires_at"])
     old.memberships.exclude(user=actor.user_id or 0).update(token=new)

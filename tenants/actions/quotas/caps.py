@@ -25,8 +25,8 @@ def set_person_cap(tenant: Tenant, values: Any, *, actor: Actor) -> PersonCap | 
     """Sets or removes a cap. It stops no running job: the person's next jobs wait until they fit under it."""
     actor.require(Role.LEAD, tenant.pk)
     Tenant.objects.select_for_update(no_key=True).get(pk=tenant.pk).require_not_removed()
-    asked = validated(PersonCapSpec(data=values))
-    gpus, username = asked["gpus"], User.objects.resolve_username(asked["username"])
+    data = validated(PersonCapSpec(data=values))
+    gpus, username = data["gpus"], User.objects.resolve_username(data["username"])
     caps = PersonCap.objects.filter(tenant=tenant, user__username=username or None)
     old = caps.first()
     if gpus is None:
@@ -34,8 +34,8 @@ def set_person_cap(tenant: Tenant, values: Any, *, actor: Actor) -> PersonCap | 
             record("cap.remove", old, actor=actor, tenant=tenant, old={"gpus": old.gpus})
             old.delete()
         return None
-    if (most := get_admin_cap(tenant)) is not None and gpus > most:
-        raise Invalid({"gpus": f"An admin has capped each person at {most:,} GPUs. A lead can only go lower."})
+    if (admin_cap := get_admin_cap(tenant)) is not None and gpus > admin_cap:
+        raise Invalid({"gpus": f"An admin has capped each person at {admin_cap:,} GPUs. A lead can only go lower."})
     user = _get_member(tenant, username) if username else None
     cap, _ = PersonCap.objects.update_or_create(tenant=tenant, user=user, defaults={"gpus": gpus})
     if old is None or old.gpus != gpus:

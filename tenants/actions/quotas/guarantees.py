@@ -11,7 +11,7 @@ from django.utils import timezone
 from tenants.actions.audit import group_audit_entries
 from tenants.errors import Conflict
 from tenants.models.locks import lock_platform
-from tenants.queries.entitlements import GuaranteeSchedule, Overcommitment
+from tenants.queries.effective_quotas import GuaranteeSchedule, Overcommitment
 
 _inside = ContextVar("inside_platform_change", default=False)
 

@@ -12,7 +12,7 @@ from tenants.actions.quotas.guarantees import platform_change
 from tenants.actor import Actor, Role
 from tenants.errors import Conflict, Forbidden, Invalid
 from tenants.models import Grant, QuotaRequest, Tenant
-from tenants.queries.entitlements import Entitlement, entitlements
+from tenants.queries.effective_quotas import EffectiveQuota, get_effective_quotas
 from tenants.specs.base import Duration, StrictSerializer, validated
 from tenants.specs.tenant import ApprovalSpec, QuotaRequestSpec, RefusalSpec
 
@@ -24,9 +24,9 @@ OPEN_OR_GRANTED = (State.PENDING, State.APPROVED, State.REDUCED)
 def request_quota(tenant: Tenant, values: Any, *, actor: Actor) -> QuotaRequest:
     actor.require(Role.LEAD, tenant.pk)
     tenant.require_not_removed()
-    asked = validated(QuotaRequestSpec(data=values))
+    data = validated(QuotaRequestSpec(data=values))
     # A token's request counts as its sponsor's, or an admin could approve their own by way of one.
-    request = QuotaRequest.objects.create(tenant=tenant, requester_id=actor.person_id, requested_by=actor.name, **asked)
+    request = QuotaRequest.objects.create(tenant=tenant, requester_id=actor.person_id, requested_by=actor.name, **data)
     written = dict(QuotaRequestSpec(request).data)
     record("request.create", request, actor=actor, tenant=tenant, note=written.pop("reason"), new=written)
     return request
@@ -46,7 +46,9 @@ def approve_request(request: QuotaRequest, values: Any, *, actor: Actor) -> Gran
         _close(request, State.REDUCED if reduced else State.APPROVED, given["note"], actor)
         if request.ends_at and request.ends_at <= now:
             raise Conflict("expired", "The period that was asked for is over. Refuse the request instead.")
-        old = entitlements(starts_at, [request.pool]).get((request.tenant_id, request.pool_id), Entitlement())
+        old = get_effective_quotas(starts_at, [request.pool]).get(
+            (request.tenant_id, request.pool_id), EffectiveQuota()
+        )
         grant = Grant.objects.create(
             request=request,
             tenant=request.tenant,
@@ -56,7 +58,7 @@ def approve_request(request: QuotaRequest, values: Any, *, actor: Actor) -> Gran
             starts_at=starts_at,
             ends_at=request.ends_at,
         )
-        new = entitlements(starts_at, [request.pool])[request.tenant_id, request.pool_id]
+        new = get_effective_quotas(starts_at, [request.pool])[request.tenant_id, request.pool_id]
         record(
             "request.reduce" if reduced else "request.approve",
             request,
@@ -147,7 +149,7 @@ class RenewalSpec(StrictSerializer):
 def renew_grant(request: QuotaRequest, values: Any, *, actor: Actor) -> QuotaRequest:
     """Files a new request for the granted amounts that starts when the grant ends, so with no gap and no overlap."""
     actor.require(Role.LEAD, request.tenant_id)
-    asked = validated(RenewalSpec(data=values))
+    data = validated(RenewalSpec(data=values))
     grant = Grant.objects.select_for_update().filter(request=request).first()
     if QuotaRequest.objects.filter(pk=request.pk, state=State.REVERTED).exists():
         raise Conflict("not_renewable", "Its approval was reverted. Make a new request instead.")
@@ -155,13 +157,13 @@ def renew_grant(request: QuotaRequest, values: Any, *, actor: Actor) -> QuotaReq
         raise Conflict("not_renewable", "Only a grant that has an end can be renewed.")
     if earlier := request.renewals.filter(state__in=OPEN_OR_GRANTED).first():
         raise Conflict("already_renewed", f"Request {earlier.pk} renews it, and is {earlier.state}.")
-    length = timedelta(seconds=asked["length"]) if asked.get("length") else grant.ends_at - grant.starts_at
+    length = timedelta(seconds=data["length"]) if data.get("length") else grant.ends_at - grant.starts_at
     start = max(grant.ends_at, timezone.now())
     if length > datetime.max.replace(tzinfo=UTC) - start:
         raise Invalid({"length": "It would end after the last year of the calendar. Give a shorter length."})
     amounts = {"pool": grant.pool.name, "guaranteed": grant.guaranteed, "limit": grant.limit}
     period = {"starts_at": start, "ends_at": start + length}
-    renewal = request_quota(grant.tenant, {**amounts, **period, "reason": asked["reason"]}, actor=actor)
+    renewal = request_quota(grant.tenant, {**amounts, **period, "reason": data["reason"]}, actor=actor)
     renewal.renews = request
     renewal.save(update_fields=["renews"])
     return renewal

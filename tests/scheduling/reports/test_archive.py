@@ -133,7 +133,7 @@ def test_the_fairness_report_links_to_no_deleted_job(past_year, settings, client
 
     page = client.get("/admin/fairness/?period=366d")
 
-    worst = {each.worst_job for each in page.context["report"].appetites}
+    worst = {each.worst_job for each in page.context["report"].resources_per_gpu}
     kept = worst & set(Job.objects.values_list("pk", flat=True))
     assert worst - kept
     assert {job for job in worst if f'href="/jobs/{job}/"' in page.text} == kept

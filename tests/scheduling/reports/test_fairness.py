@@ -42,8 +42,8 @@ def test_a_team_is_short_only_of_what_it_asked_for(make_scenario, visit):
     shares = {each.tenant.name: (each.asked, each.entitled, each.held) for each in report.shares}
     assert shares == {"a": pytest.approx((64, 48, 64)), "b": pytest.approx((16, 16, 0))}
     assert {each.tenant.name: each.verdict for each in report.shares} == {"a": "over", "b": "under"}
-    [appetite] = report.appetites
-    assert (appetite.cpus, appetite.cpu_ratio, appetite.is_heavy) == (16, 1, False)
+    [resources] = report.resources_per_gpu
+    assert (resources.cpus, resources.cpu_ratio, resources.is_heavy) == (16, 1, False)
     scenario.skip_to(240)
     assert "b h100 Short −100%" in visit("admin").open("/admin/fairness/?period=24h").part("share-b-h100")
 

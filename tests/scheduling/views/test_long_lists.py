@@ -31,7 +31,7 @@ def test_a_long_list_is_counted_only_so_far_ahead(entries, visit):
 
 @pytest.mark.parametrize("common_from", [1, 1000])
 def test_a_search_finds_the_same_whether_it_is_taken_for_common_or_rare(entries, monkeypatch, common_from):
-    monkeypatch.setattr(paging, "COMMON_FROM", common_from)
+    monkeypatch.setattr(paging, "MIN_COMMON_MATCHES", common_from)
     found = paging.search_results(entries.filter(target__icontains="22"))
     page = paging.LongPaginator(found, 5).get_page(3)
     assert [entry.target for entry in page] == ["122", "22"]

@@ -30,8 +30,8 @@ class Person:
         page.on("console", lambda message: message.type == "error" and self.record_error(message.text))
         page.on("pageerror", self.record_error)
 
-    def record_error(self, fault):
-        self.errors.append(f"{self.page.url}: {fault}")
+    def record_error(self, error):
+        self.errors.append(f"{self.page.url}: {error}")
 
     def activate(self, control):
         control.click()
@@ -135,8 +135,8 @@ class Person:
         return list(csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines()))
 
     def inspect(self):
-        for fault in inspection.faults(self.page, self.navigation_checked):
-            self.record_error(fault)
+        for error in inspection.faults(self.page, self.navigation_checked):
+            self.record_error(error)
         self.navigation_checked = True
 
 

@@ -59,4 +59,4 @@ class Site:
         people, self.people = self.people, []
         for person in people:
             person.page.context.close()
-        return [complaint for person in people for complaint in person.errors]
+        return [error for person in people for error in person.errors]

@@ -9,7 +9,7 @@ from tenants.actions.quotas.requests import approve_request, request_quota
 from tenants.actions.tenants import set_quota
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Conflict
-from tenants.queries.entitlements import entitlements
+from tenants.queries.effective_quotas import get_effective_quotas
 from tests.support.world import PLATFORM
 
 
@@ -27,7 +27,7 @@ def test_a_removed_team_keeps_its_history_and_nothing_else(world, visit):
         row.refresh_from_db()
     assert (running.state, waiting.state, pending.state) == ("cancelled", "cancelled", "withdrawn")
     assert (actor_for_token(secret), world.actor("lead").roles) == (None, {})
-    assert not any(key[0] == vision.pk for key in entitlements(world.clock.now.replace(year=2100, day=1)))
+    assert not any(key[0] == vision.pk for key in get_effective_quotas(world.clock.now.replace(year=2100, day=1)))
     assert "vision" not in [tenant["name"] for tenant in export_platform(actor=admin)["tenants"]]
     assert "Its history stays" in visit("admin").open("/teams/vision/").text
     assert running.attempts.get().held_seconds(world.clock.now) > 0

@@ -32,7 +32,7 @@ def test_the_a100_has_19_maximal_layouts_of_its_five_classic_profiles(without, p
 @pytest.mark.parametrize("card", [A30, A100], ids=lambda card: card.name)
 def test_sums_and_starts_agree_on_which_mixes_are_legal(card):
     names = [profile.name for profile in card.profiles]
-    tried = (dict(zip(names, n, strict=True)) for n in product(*(range(p.most + 1) for p in card.profiles)))
+    tried = (dict(zip(names, n, strict=True)) for n in product(*(range(p.max_per_card + 1) for p in card.profiles)))
     assert {normalise_mix(mix) for mix in tried if not why_illegal(card, mix)} == {(), *legal_mixes(card)}
     assert all(any(Counter(mix) <= Counter(full) for full in maximal_mixes(card)) for mix in legal_mixes(card))
 
@@ -48,7 +48,7 @@ def test_the_cards_agree_with_the_reference():
             p.name: [
                 p.compute_slices,
                 p.memory_slices,
-                p.most,
+                p.max_per_card,
                 list(p.starts),
                 p.has_media_engines,
                 resource_for_device(p.name),

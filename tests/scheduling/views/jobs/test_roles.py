@@ -142,8 +142,8 @@ def test_a_job_is_billed_what_its_roles_ask_before_and_after_it_is_archived(worl
 
     def figures():
         jobs = {row["name"]: (row["billed_gpu_hours"], row["size"]) for row in api.get("usage/jobs/").json["results"]}
-        (appetite,) = api.get("fairness/report/").json["appetites"]
-        return jobs, appetite["cpus_per_gpu"]
+        (resources,) = api.get("fairness/report/").json["appetites"]
+        return jobs, resources["cpus_per_gpu"]
 
     billed = pytest.approx(20 * attempt.held_seconds(None) / 3600, abs=1e-3)
     cpus = pytest.approx((2 * attempt.resources["trainer"]["cpu"] / 1000 + 4 * 4) / 20, abs=1e-3)

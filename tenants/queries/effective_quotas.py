@@ -11,7 +11,7 @@ from tenants.formats.time_zones import local_time
 from tenants.models import Grant, Pool, Quota, Tenant
 from tenants.models.quota import WEEK_S
 
-Key = tuple[int, int]  # tenant id, pool id
+QuotaKey = tuple[int, int]  # tenant id, pool id
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Entitlement:
+class EffectiveQuota:
     """A tenant's quota in force in one pool: its standing quota plus its active grants."""
 
     guaranteed: int = 0
@@ -41,19 +41,19 @@ class Entitlement:
     budget: Budget = Budget()
     granted: int = 0  # the part of `guaranteed` that comes from grants
 
-    def at_least(self, other: "Entitlement") -> "Entitlement":
+    def at_least(self, other: "EffectiveQuota") -> "EffectiveQuota":
         limit = None if self.limit is None or other.limit is None else max(self.limit, other.limit)
         return replace(self, guaranteed=max(self.guaranteed, other.guaranteed), limit=limit)
 
 
-def entitlements(
+def get_effective_quotas(
     now: datetime,
     pools: Iterable[Pool] | None = None,
     *,
     with_grants: bool = True,
     tenants: Mapping[int, Tenant] | None = None,
-) -> dict[Key, Entitlement]:
-    """Returns the entitlement of each tenant with a quota or a grant in force, and of each department above one.
+) -> dict[QuotaKey, EffectiveQuota]:
+    """Returns the effective quota of each tenant that has a quota or a grant, and of each department above one.
 
     A department with no quota of its own is guaranteed what its children are, and has no cap. A caller that has just
     read all `tenants` passes them.
@@ -111,23 +111,23 @@ class GuaranteeSchedule:
     def size_of(self, pool_id: int) -> int | None:
         return self._pools[pool_id].gpus
 
-    def entitlements_at(self, moment: datetime, added: Iterable[Grant] = ()) -> dict[Key, Entitlement]:
-        """Returns the entitlements at a moment. `added` are hypothetical grants, which count whatever their dates."""
+    def quotas_at(self, moment: datetime, added: Iterable[Grant] = ()) -> dict[QuotaKey, EffectiveQuota]:
+        """Returns the effective quotas at a moment. `added` are hypothetical grants, counted whatever their dates."""
         return _combine(self._quotas, [*(grant for grant in self._grants if grant.covers(moment)), *added], self._tree)
 
     def total(self, moment: datetime, added: Iterable[Grant] = ()) -> int:
         """Returns the sum of the guarantees of the top-level tenants at a moment."""
-        in_force = self.entitlements_at(moment, added).items()
+        in_force = self.quotas_at(moment, added).items()
         return sum(quota.guaranteed for (tenant_id, _), quota in in_force if self._tree.parents[tenant_id] is None)
 
     def overcommitments(
         self, moment: datetime, added: Iterable[Grant] = ()
     ) -> dict[tuple[int | None, int], Overcommitment]:
         """Returns where guarantees exceed a department's or a pool's size, by department id and pool id."""
-        in_force = self.entitlements_at(moment, added)
+        in_force = self.quotas_at(moment, added)
         promised: dict[tuple[int | None, int], int] = defaultdict(int)
-        for (tenant_id, pool_id), entitlement in in_force.items():
-            promised[self._tree.parents[tenant_id], pool_id] += entitlement.guaranteed
+        for (tenant_id, pool_id), effective in in_force.items():
+            promised[self._tree.parents[tenant_id], pool_id] += effective.guaranteed
         found = {}
         for (parent_id, pool_id), total in promised.items():
             pool = self._pools[pool_id]
@@ -147,18 +147,18 @@ class _Tree:
         self.departments = {pk for pk, _, _, kind in rows if kind == Tenant.Kind.DEPARTMENT}
 
 
-def _quota_entitlement(quota: Quota) -> Entitlement:
+def _from_standing_quota(quota: Quota) -> EffectiveQuota:
     budget = Budget(quota.budget_hours, quota.budget_percent, quota.budget_window_s, quota.budget_hard)
-    return Entitlement(quota.guaranteed, quota.limit, quota.weight, quota.lend_limit, budget)
+    return EffectiveQuota(quota.guaranteed, quota.limit, quota.weight, quota.lend_limit, budget)
 
 
-def _combine(quotas: Iterable[Quota], grants: Iterable[Grant], tree: _Tree) -> dict[Key, Entitlement]:
+def _combine(quotas: Iterable[Quota], grants: Iterable[Grant], tree: _Tree) -> dict[QuotaKey, EffectiveQuota]:
     """Adds grants to quotas, and sums the guarantees under each department that has no quota of its own."""
-    own = {(q.tenant_id, q.pool_id): _quota_entitlement(q) for q in quotas}
+    own = {(q.tenant_id, q.pool_id): _from_standing_quota(q) for q in quotas}
     capped = set(own)
     for grant in grants:
         key = (grant.tenant_id, grant.pool_id)
-        before = own.get(key) or Entitlement(limit=None if grant.tenant_id in tree.departments else 0)
+        before = own.get(key) or EffectiveQuota(limit=None if grant.tenant_id in tree.departments else 0)
         own[key] = replace(
             before,
             guaranteed=before.guaranteed + grant.guaranteed,
@@ -166,10 +166,10 @@ def _combine(quotas: Iterable[Quota], grants: Iterable[Grant], tree: _Tree) -> d
             granted=before.granted + grant.guaranteed,
         )
     in_force = dict(own)
-    for (tenant_id, pool_id), entitlement in own.items():
+    for (tenant_id, pool_id), effective in own.items():
         above = tree.parents[tenant_id]
         while above is not None and (above, pool_id) not in capped:
-            before = in_force.get((above, pool_id)) or Entitlement(limit=None)
-            in_force[above, pool_id] = replace(before, guaranteed=before.guaranteed + entitlement.guaranteed)
+            before = in_force.get((above, pool_id)) or EffectiveQuota(limit=None)
+            in_force[above, pool_id] = replace(before, guaranteed=before.guaranteed + effective.guaranteed)
             above = tree.parents[above]
     return in_force

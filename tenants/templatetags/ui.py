@@ -116,9 +116,7 @@ def can_be_reverted(entry: AuditEntry) -> bool:
 
 @register.filter
 def terminal(output: str) -> str:
-    """Returns output as a terminal would leave it: without colour codes, and with only the last state of a progress
-    bar.
-    """
+    """Returns a log as a terminal would show it: with no colour codes, and only a progress bar's last state."""
     lines = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", output).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
