@@ -84,7 +84,7 @@ def _pieces(node_status: NodeStatus, by_use: bool) -> Iterator[Piece]:
             who = f"{held.job_name} of {held.tenant}, {'stopping' if held.is_stopping else use}"
             yield piece(_use(held) if by_use else colour(held.tenant), who, device, held.devices)
         yield piece("outside", "Pods from outside", device, node_status.external.get(device, 0))
-        yield piece(*(("free", "Free") if node_status.is_open else ("shut", "Unavailable")), device, spare)
+        yield piece(*(("free", "Free") if node_status.is_open else ("closed", "Unavailable")), device, spare)
 
 
 @register.simple_tag
@@ -100,7 +100,7 @@ def domain_gpus(domain: Domain, by_use: bool = False) -> Markup:
         parts.append(("outside", "Other teams", sum(gpus for _, gpus in domain.by_tenant[MAX_TEAMS:])))
     parts += [
         ("free", "Free", domain.free),
-        ("shut", "Unavailable", round_gpus(domain.gpus - domain.used - domain.free)),
+        ("closed", "Unavailable", round_gpus(domain.gpus - domain.used - domain.free)),
     ]
     return _bar(
         [Piece(classes, f"{who}: {round_gpus(gpus):,} GPUs", gpus) for classes, who, gpus in parts], domain.gpus

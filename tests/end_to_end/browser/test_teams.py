@@ -206,10 +206,10 @@ def ask_for_deadline_quota(lead, admin, clock):
     admin.press("Approve")
     admin.open("about:blank")
     lead.reload_until("Approved by admin", "#decision")
-    lead.sees("Guaranteed 8", "#standing")
+    lead.sees("Guaranteed 8", "#quota-usage")
     clock.skip(hours=1)
-    lead.reload_until("Guaranteed 16", "#standing")
-    lead.reload_until("Applied", "#standing")
+    lead.reload_until("Guaranteed 16", "#quota-usage")
+    lead.reload_until("Applied", "#quota-usage")
 
 
 def handle_the_expiry(lead, clock):
@@ -225,7 +225,7 @@ def handle_the_expiry(lead, clock):
     lead.press("Withdraw")
     clock.skip(hours=13)
     lead.open(request)
-    lead.sees("Guaranteed 8", "#standing")
+    lead.sees("Guaranteed 8", "#quota-usage")
     lead.sees("Expired", "#progress")
 
 
@@ -300,8 +300,8 @@ def make_the_case_for_more(lead, admin):
     lead.follow("Ask for quota with these figures")
     lead.fill({"Pool": "a100", "More guaranteed GPUs": 8}, "Send request")
     admin.open(lead.page.url)
-    admin.sees("95th percentile", "#particulars")
-    admin.sees("lost", "#particulars")
+    admin.sees("95th percentile", "#request-details")
+    admin.sees("lost", "#request-details")
 
 
 def test_roles_are_added_and_removed_in_the_job_form_and_the_dry_run_follows(site):

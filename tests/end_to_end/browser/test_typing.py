@@ -43,7 +43,7 @@ def test_a_date_without_a_time_means_the_whole_day_and_a_partial_one_is_kept_wit
     admin.press("Send request")
 
     for edge in (day, day + timedelta(days=1)):
-        assert f"{edge.day} {edge:%b %Y} 00:00" in admin.read("#particulars").replace(",", "")
+        assert f"{edge.day} {edge:%b %Y} 00:00" in admin.read("#request-details").replace(",", "")
 
 
 def test_the_calendar_replaces_the_date_and_keeps_the_time(site):

@@ -33,8 +33,8 @@ def test_each_kind_of_slice_is_submitted_read_and_reported_by_its_share(scenario
         assert (attempt["device"], attempt["gpus"], attempt["charged_gpus"]) == (device, count, cost)
         assert asked.items() <= job["spec"].items()
         assert api.post("jobs/?dry_run=true", job["spec"]).status == 200
-    (standing,) = api.get("quotas/").results
-    assert (standing["used"], standing["borrowed"]) == (1.375, 0.375)
+    (usage,) = api.get("quotas/").results
+    assert (usage["used"], usage["borrowed"]) == (1.375, 0.375)
     assert api.post("jobs/?dry_run=true", JOB | {"mig": "1g.10gb"}).json["borrowed"] == 0.125
 
     for asked, field in (

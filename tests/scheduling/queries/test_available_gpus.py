@@ -55,7 +55,7 @@ def close(world, nodes, in_hours=0):
 def test_what_you_can_run_now_is_what_a_dry_run_would_start(world, busy, visit, tenant, rule, gpus, cause):
     change(tenant, **rule)
 
-    said = visit("member").open("/").part("rooms")
+    said = visit("member").open("/").part("available-gpus")
 
     assert (f"Up to {gpus} GPUs" if gpus else "No room") in said
     assert f"Held back by {cause}" in said
@@ -69,7 +69,7 @@ def test_gpus_under_maintenance_are_not_free_and_shrink_the_guarantees(world, bu
 
     page = visit("member").open("/")
 
-    assert "Up to 8 GPUs" in page.part("rooms")
+    assert "Up to 8 GPUs" in page.part("available-gpus")
     assert "8 free, 16 unavailable" in page.part("pools")
     assert "16 GPUs of h100 out of service, and back in 2 h" in page.part("maintenance")
     assert "cut to 67%" in visit("admin").open("/").part("short-h100")
@@ -78,7 +78,7 @@ def test_gpus_under_maintenance_are_not_free_and_shrink_the_guarantees(world, bu
 def test_gpus_due_for_maintenance_are_available_only_with_a_short_time_limit(world, busy, visit):
     close(world, [node.name for node in Node.objects.exclude(name__in=busy.attempts.get().nodes)[:2]], in_hours=3)
 
-    said = visit("member").open("/").part("rooms")
+    said = visit("member").open("/").part("available-gpus")
 
     assert "Up to 8 GPUs" in said
     assert "are due for maintenance in 3 h 24 with a time limit of up to 2 h 50 min" in said
@@ -87,7 +87,7 @@ def test_gpus_due_for_maintenance_are_available_only_with_a_short_time_limit(wor
 def test_closed_nodes_that_are_full_anyway_are_not_given_as_the_limit(world, busy, visit):
     close(world, busy.attempts.get().nodes, in_hours=3)
 
-    assert "Held back" not in visit("member").open("/").part("rooms")
+    assert "Held back" not in visit("member").open("/").part("available-gpus")
 
 
 def disturb(scenario, chance, number):
@@ -174,7 +174,7 @@ def test_a_cpu_cap_counts_each_workers_share_of_its_node(world, visit):
     world.submit(cpu=40)
     world.run_for(3)
 
-    assert "Up to 12 GPUs" in visit("member").open("/").part("rooms")
+    assert "Up to 12 GPUs" in visit("member").open("/").part("available-gpus")
     for workers, verdict in ((3, "now"), (4, "later")):
         asked = {"name": "a", "image": "a", "gpus": 4, "workers": workers}
         assert dry_run(asked, actor=world.actor("member")).verdict == verdict

@@ -56,8 +56,8 @@ def test_each_count_of_stops_leads_to_those_stops(make_scenario, visit, client):
     admin = visit("admin")
     page = admin.open("/admin/fairness/")
     assert page.part("evictions-a").startswith("a 100.0% 1")
-    assert "b a Reclaim 1 stop" in page.part("disputes")
-    assert "Heavy 64 4.00×" in page.part("appetite-a-h100")
+    assert "b a Reclaim 1 stop" in page.part("preemptions")
+    assert "Heavy 64 4.00×" in page.part("resources-a-h100")
     assert 'href="/admin/fairness/stops/?by=b&amp;tenant=a&amp;rule=reclaim"' in page.html
     assert "Reclaimed: it was borrowing" in admin.open("/admin/fairness/stops/?by=b&tenant=a&rule=reclaim").text
     assert "No such stop" in admin.open("/admin/fairness/stops/?by=a").text

@@ -27,7 +27,7 @@ def test_the_overview_says_what_a_member_can_run_now(world, visit):
     world.submit("neighbour", workers=2)
     world.run_for(5)
     page = visit("member").open("/")
-    assert "vision in h100 Up to 14 GPUs 6 guaranteed, and 8 to borrow" in page.part("rooms")
+    assert "vision in h100 Up to 14 GPUs 6 guaranteed, and 8 to borrow" in page.part("available-gpus")
     assert "train Running" in page.part("own-jobs")
     assert "Other teams: 16 GPUs" in page.html
     assert "speech" not in page.html
@@ -40,7 +40,7 @@ def test_someone_with_no_jobs_of_their_own_sees_what_their_teams_run(world, visi
     page = visit("viewer").open("/")
     assert "ours Running" in page.part("team-jobs")
     assert "theirs" not in page.text
-    assert "All borrowed" in visit("lead").open("/").part("rooms")
+    assert "All borrowed" in visit("lead").open("/").part("available-gpus")
 
 
 def test_an_admin_sees_what_waits_for_them(pending_request, visit):

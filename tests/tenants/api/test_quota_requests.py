@@ -14,8 +14,8 @@ def test_an_approval_takes_effect_and_is_audited(api, path):
     approved = api("admin").post(f"{path}approve/").json
     assert (approved["state"], approved["grant"]["guaranteed"]) == ("approved", 8)
 
-    [standing] = api("viewer").get("quotas/").results
-    assert (standing["guaranteed"], standing["granted"], standing["limit"]) == (16, 8, 40)
+    [usage] = api("viewer").get("quotas/").results
+    assert (usage["guaranteed"], usage["granted"], usage["limit"]) == (16, 8, 40)
     [entry] = api("viewer").get("audit/?action=request.approve").results
     assert (entry["actor"], entry["old"]["guaranteed"], entry["new"]["guaranteed"]) == ("admin", 8, 16)
 

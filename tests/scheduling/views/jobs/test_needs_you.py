@@ -20,9 +20,9 @@ def test_a_failure_is_not_hidden_by_a_job_of_the_same_name_by_newer_failures_or_
     world.submit()
     world.clock.advance(days=3)
     assert needing(world) == [(job.pk, None) for job in reversed(failed)]
-    assert "There are more" in visit("member").open("/").part("concerns")
+    assert "There are more" in visit("member").open("/").part("job-alerts")
     everything = visit("member").open("/jobs/needs-you/")
-    assert all(everything.part(f"concern-failed-{job.pk}") for job in failed)
+    assert all(everything.part(f"job-alert-failed-{job.pk}") for job in failed)
 
 
 def test_only_the_failures_that_the_owner_saw_and_chose_are_dismissed(world, visit):

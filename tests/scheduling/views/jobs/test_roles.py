@@ -65,7 +65,7 @@ def test_the_job_page_shows_each_role_with_what_it_was_given(world, visit):
     assert "head: workers: 1 gpus: 0 cpu: '2' memory: 4Gi" in page.part("documents")
     for name in ("trainer 0", "trainer 1", "rollout 0", "head 0"):
         assert name in page.part("attempt-1")
-        assert name in page.part("seating")
+        assert name in page.part("placement")
 
 
 def test_a_manifest_is_shown_and_the_secret_that_came_with_it_is_only_named(world, visit):

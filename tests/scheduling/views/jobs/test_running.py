@@ -61,7 +61,7 @@ def test_a_failure_names_its_worker_and_says_whether_the_program_or_the_node_fai
     told = browser.open(f"/jobs/{job.pk}/").part("failure")
     assert f"Most likely the program Worker 5 failed first, on {nodes[5]}, with exit code 139 (SIGSEGV)" in told
     assert "Exit code 139." in browser.open(f"/jobs/{job.pk}/logs/?worker=5").part("logs")
-    assert "train Worker 5 exited" in browser.open("/").part("concerns")
+    assert "train Worker 5 exited" in browser.open("/").part("job-alerts")
 
     def blame():
         return member.get(f"jobs/{job.pk}/").json["failure"]["blame"]
@@ -74,7 +74,7 @@ def test_a_failure_names_its_worker_and_says_whether_the_program_or_the_node_fai
     report_fault(Node.objects.get(name=nodes[0]), "GPU-1", 79, world.clock.now)
     assert blame() == "node"
     world.submit()  # under the same name
-    assert "train Worker 5 exited" in browser.open("/").part("concerns")
+    assert "train Worker 5 exited" in browser.open("/").part("job-alerts")
 
 
 def test_a_job_is_warned_of_its_time_limit_once_and_an_extension_stays_within_the_tier(world, member, visit):
@@ -87,9 +87,9 @@ def test_a_job_is_warned_of_its_time_limit_once_and_an_extension_stays_within_th
     assert "time limit in 10 min" in page.part("time-warning")
     assert "1.3 GPU-hours since its last checkpoint. Any stop loses this." in page.part("at-risk")
     assert "Saved /ckpt/step-2400" in page.html
-    assert f"{job.attempts.get().nodes[0]} rank 0" in page.part("seating")
+    assert f"{job.attempts.get().nodes[0]} rank 0" in page.part("placement")
     assert job.events.filter(action="time_warning").count() == 1
-    assert "time limit in 10 min" in browser.open("/").part("concerns")
+    assert "time limit in 10 min" in browser.open("/").part("job-alerts")
 
     for limit in ("3h", "30m"):
         assert member.post(f"jobs/{job.pk}/extend/", {"time_limit": limit}).problem == (400, "invalid", "time_limit")

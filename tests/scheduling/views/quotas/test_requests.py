@@ -32,7 +32,7 @@ def test_withdrawing_is_offered_to_the_lead_and_not_to_the_admin_who_decides(pen
 
 def test_an_approval_raises_the_quota_and_is_audited(pending_request, visit):
     page = decide(visit, pending_request, "approve")
-    assert "Guaranteed 14" in page.part("standing")
+    assert "Guaranteed 14" in page.part("quota-usage")
     assert "guaranteed 8 → 14" in visit("viewer").open("/audit/?subject=request").text
 
 

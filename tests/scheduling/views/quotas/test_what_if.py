@@ -41,7 +41,7 @@ def test_the_page_shows_whose_waits_change_and_follows_a_reduced_amount(make_sce
     assert "leaves out 1 of the cluster’s jobs that never ran" in page.part("caveats")
     assert "Simulated" in page.part("replay")
     assert "1 still waiting" in page.part("recent")
-    assert "Simulated: a waits 3 h" in admin.open("/requests/").part(f"weighing-{asked.pk}")
+    assert "Simulated: a waits 3 h" in admin.open("/requests/").part(f"review-{asked.pk}")
     assert not any("b waits" in visit("a-lead").open(each).text for each in (url, "/requests/"))
 
     admin.press(f"{url}what-if/", {"guaranteed": "3"})
