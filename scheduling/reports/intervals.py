@@ -71,4 +71,4 @@ def compute_mean_gpus(intervals: pl.LazyFrame, zero: datetime, edges: Sequence[f
 
 def _find_bucket(time: pl.Expr, edges: pl.Series) -> pl.Expr:
     """Returns the index of the bucket that holds a time, or of the nearest one if none does."""
-    return pl.lit(edges[1:-1]).search_sorted(time, side="right")
+    return pl.lit(edges[1:-1]).search_sorted(time, side="right").cast(pl.UInt32)  # its width varies by build

@@ -1,5 +1,6 @@
 """The operations on whole tables, against doing the same one row at a time."""
 
+import sys
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from random import Random
@@ -14,6 +15,13 @@ from scheduling.reports.period import Period, Step
 from tests.support.report_oracles import split_by_bucket
 
 START = datetime(2011, 9, 28, 5, 6, tzinfo=UTC)  # Samoa skipped a day that December
+
+
+def test_polars_runs_the_build_that_needs_no_avx2():
+    """Every process imports Polars, and many virtual machines have no AVX2."""
+    assert {name for name in sys.modules if name.startswith("_polars_runtime") and "." not in name} == {
+        "_polars_runtime_compat"
+    }
 
 
 def draw_intervals(period):
