@@ -1,12 +1,14 @@
 """Reads and prunes the change log, which tells each cache which rows were written since it last looked.
 
 Entries do not become visible in order. On PostgreSQL an old transaction can commit after a newer one, and on both
-databases a transaction sees its own entries, which may yet be rolled back. So a reader's `Cursor` has two parts:
+databases a transaction sees its own entries, which may yet be rolled back. So a reader's `Cursor` has three parts:
 
 - The *mark* is the newest entry before which no other can still appear. If it is later found missing, the log was
   pruned, rolled back or restored past it, and the reader must reload everything.
-- The *pending* entries are those that it saw after the mark. A row has changed if an entry for it has appeared after
-  the mark, or if a pending one has vanished.
+- The *open* positions are those at which entries can still appear or vanish: all after the *horizon*, and those of the
+  transactions that were running. Only they are read, so a long transaction does not make a reader go back to the mark.
+- The *pending* entries are those that it saw at open positions. A row has changed if another entry for it has appeared
+  at one, or if a pending one has vanished.
 """
 
 from collections.abc import Collection
@@ -22,6 +24,14 @@ UNCOMMITTED_ENTRIES = 1000  # on SQLite, how many a transaction can roll back be
 
 # SQLite has one writer at a time, so there the newest entry is always the mark.
 IS_SETTLED = {"postgresql": '"position" < pg_snapshot_xmin(pg_current_snapshot())::text::bigint', "sqlite": "TRUE"}
+HORIZON_AND_RUNNING = {
+    "postgresql": """
+        pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1,
+        ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint)
+            || pg_current_xact_id_if_assigned()::text::bigint
+    """,
+    "sqlite": 'mark."position", NULL',
+}
 # A restore or a failover can keep the mark, and yet give out transaction ids that come before it.
 DATABASE_IDENTITY = {
     "postgresql": f"extract(epoch FROM pg_postmaster_start_time())::text || '{LOG}'::regclass::oid",
@@ -29,19 +39,17 @@ DATABASE_IDENTITY = {
 }
 
 
-class Entry(NamedTuple):
-    position: int
-    token: int
-    table: str
-    row_id: int
+Entry = tuple[int, int, str, int]  # position, token, table and row id
 
 
 class Cursor(NamedTuple):
-    """A reader's place in the log."""
+    """A reader's place in the log. Its fields have only built-in types, so that they can be stored in Redis."""
 
     database: str
     position: int  # of the mark
     token: int
+    horizon: int
+    running: frozenset[int]
     pending: frozenset[Entry]
 
 
@@ -56,34 +64,41 @@ def read_changes(tables: Collection[type[models.Model]], since: Cursor | None) -
     by_name = {model._meta.db_table: model for model in tables if model in LOGGED_TABLES}
     if len(by_name) < len(tables):
         raise LookupError("A table that is cached must be in LOGGED_TABLES.")
+    old_mark, old_horizon = ((since.position, since.token), since.horizon) if since else ((None, None), None)
+    was_running = sorted(since.running) if since else []
+    or_running = 'OR entry."position" = %s ' * len(was_running)
     with connection.cursor() as database:
         database.execute(
             f"""
             SELECT {DATABASE_IDENTITY[connection.vendor]}, mark."position", mark.token,
+                {HORIZON_AND_RUNNING[connection.vendor]},
                 EXISTS (SELECT 1 FROM {LOG} WHERE "position" = %s AND token = %s),
                 entry."position", entry.token, entry."table", entry.row_id
             FROM ({_select_mark('"position", token')}) AS mark
-            LEFT JOIN {LOG} AS entry ON entry."position" > coalesce(%s, mark."position")
-                AND entry."table" IN ({", ".join(["%s"] * len(by_name))})
+            LEFT JOIN {LOG} AS entry ON entry."table" IN ({", ".join(["%s"] * len(by_name))})
+                AND (entry."position" > coalesce(%s, mark."position") {or_running})
             """,
-            [*((since.position, since.token, since.position) if since else [None] * 3), *by_name],
+            [*old_mark, *by_name, old_horizon, *was_running],
         )
         rows = database.fetchall()
     if not rows:
         return None, None
-    identity, position, token, has_old_mark = rows[0][:4]
-    if since and not (has_old_mark and identity == since.database and position >= since.position):
+    identity, position, token, horizon, running, has_old_mark = rows[0][:6]
+    if since and not (has_old_mark and identity == since.database and horizon >= since.horizon):
         return read_changes(tables, None)
     may_be_uncommitted = connection.vendor == "sqlite" and connection.in_atomic_block
     if since and may_be_uncommitted and position - since.position <= UNCOMMITTED_ENTRIES:
-        position, token = since.position, since.token  # or each preview, by its rollback, would cause a reload
-    entries = {Entry(*row[4:]) for row in rows if row[4] is not None}
-    cursor = Cursor(identity, position, token, frozenset(entry for entry in entries if entry.position > position))
+        # The mark stays, or each preview, by its rollback, would cause a reload.
+        position, token, horizon = since.position, since.token, since.horizon
+    running = frozenset(filter(None, running or ()))
+    entries: set[Entry] = {row[6:] for row in rows if row[6] is not None}
+    pending = frozenset(entry for entry in entries if entry[0] > horizon or entry[0] in running)
+    cursor = Cursor(identity, position, token, horizon, running, pending)
     if since is None:
         return cursor, None
     changes: Changes = {}
-    for entry in entries ^ since.pending:
-        changes.setdefault(by_name[entry.table], set()).add(entry.row_id)
+    for _, _, table, row_id in entries ^ since.pending:
+        changes.setdefault(by_name[table], set()).add(row_id)
     return cursor, changes
 
 

@@ -1,7 +1,7 @@
 """The cache reads a row again only after a write, and is never stale. The change log differs on each database."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from random import Random
 
 import pytest
@@ -118,6 +118,20 @@ def test_a_write_is_not_missed_when_a_later_one_commits_first(transactional_db, 
         rename("b", "fast")
 
         assert elsewhere(names) == (["slow", "fast", "c"], ["slow"] if overlaps else ["fast", "slow"])
+
+
+def test_an_open_transaction_does_not_make_readers_fetch_later_entries_again(transactional_db, names):
+    """On SQLite nobody else can write meanwhile, so there the transaction has ended."""
+    with other_connection() as elsewhere, transaction.atomic() if connection.vendor == "postgresql" else nullcontext():
+        cursor, _ = elsewhere(lambda: read_changes([Job], None))
+        Tier.objects.update(grace_s=1)
+        for _ in range(3):
+            elsewhere(lambda: rename("b", "b"))
+        cursor, changes = elsewhere(lambda: read_changes([Job], cursor))
+
+        assert changes == {Job: {Job.objects.get(name="b").pk}}
+        assert not cursor.pending
+        assert elsewhere(lambda: read_changes([Job], cursor))[1] == {}
 
 
 @pytest.mark.slow
