@@ -20,7 +20,7 @@ from redis import RedisError
 
 from scheduling.engine.explain.estimates import Estimate
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.models import Job
+from scheduling.models import Hold, Job
 from scheduling.queries.queue.reasons import (
     ESTIMATE_CPU_S,
     Wait,
@@ -30,8 +30,9 @@ from scheduling.queries.queue.reasons import (
     group_queued_by_cluster,
     search_estimates,
 )
+from scheduling.snapshot.change_log import Cursor, read_changes
 from scheduling.snapshot.load import load_snapshot
-from tenants.models import Cluster
+from tenants.models import Cluster, Grant, PersonCap, Pool, Quota, Tenant, Tier
 
 BUSY_CLUSTER = 30  # unfinished jobs. With no more, computing everything is about as quick as reading it.
 LONG_QUEUE = 2000  # waiting jobs. In a longer queue only the watched jobs are published.
@@ -46,6 +47,8 @@ SUBMISSION_BUDGET, MIN_SUBMISSION_COST = 3000, 50
 
 # A published wait is dropped when one of these changes: the job has run since, or a lead has reordered it.
 QUEUE_ENTRY_FIELDS = ("requeued_at", "tier_id", "precedence")
+# All of them are dropped after a write to one of these, so that whoever raises a quota sees its effect at once.
+POLICY_TABLES = (Cluster, Pool, Tenant, Tier, Quota, Grant, PersonCap)
 
 PENDING = Wait(
     "pending", "The queue is long, so its place and reason take a moment to work out.", {}, 0, estimate_is_pending=True
@@ -97,10 +100,13 @@ def publish_waits(cluster: Cluster) -> None:
         queued = queued.filter(pk__in=watched)
     # The rows are read before the snapshot, so a job that changes in between is published as already out of date.
     jobs = list(queued.only("cluster", *QUEUE_ENTRY_FIELDS))
-    key, now = f"waits:published:{cluster.uid}", timezone.now()
+    cursor, _ = read_changes(POLICY_TABLES, None)
+    basis = {"cursor": cursor and tuple(cursor), "held": _find_held(cluster)}
+    previous, now = _read_published(cluster, jobs), timezone.now()
     snapshot, job_ids = load_snapshot(cluster, now), [job.pk for job in jobs]
-    estimates = _estimate_queue(snapshot, job_ids, watched, _read(key, jobs), now)
-    cache.set(key, _pack(jobs, explain_in_snapshot(cluster, snapshot, job_ids, estimates, now)), MAX_AGE_S)
+    estimates = _estimate_queue(snapshot, job_ids, watched, previous, now)
+    waits = explain_in_snapshot(cluster, snapshot, job_ids, estimates, now)
+    cache.set(f"waits:published:{cluster.uid}", _pack(jobs, waits) | basis, MAX_AGE_S)
 
 
 def _estimate_queue(
@@ -127,11 +133,11 @@ def _get_in_busy_cluster(cluster: Cluster, jobs: list[Job], is_long: bool, allow
     known: dict[int, Wait] = {}
     with suppress(RedisError):
         _watch(cluster, jobs if is_long or is_single else [])  # a list makes do with the joint search's estimates
-        known = _read(f"waits:published:{cluster.uid}", jobs)
+        known = _read_published(cluster, jobs)
         if len(known) == len(jobs) or (is_long and allow_pending):
             return {job.pk: known.get(job.pk, PENDING) for job in jobs}
         if is_single:
-            known = _read(f"waits:submitted:{cluster.uid}:{jobs[0].pk}", jobs)
+            known = _unpack(cache.get(f"waits:submitted:{cluster.uid}:{jobs[0].pk}"), jobs)
     # The published jobs are explained again too, so that all the positions in one list are of the same moment.
     waits = explain_waiting(jobs, estimate_cpu_s=READER_CPU_S if is_single and not is_long and not known else 0)
     return {pk: _with_estimate_from(known.get(pk), wait) for pk, wait in waits.items()}
@@ -160,13 +166,29 @@ def _watch(cluster: Cluster, jobs: Sequence[Job]) -> None:
 
 
 def _pack(jobs: Iterable[Job], waits: Mapping[int, Wait]) -> dict[str, Any]:
-    """Returns the jobs' waits as a cache value, for `_read`."""
+    """Returns the jobs' waits as a cache value, for `_unpack`."""
     return {"at": timezone.now(), "waits": {_queue_entry(job): vars(waits[job.pk]) for job in jobs if job.pk in waits}}
 
 
-def _read(key: str, jobs: Iterable[Job]) -> dict[int, Wait]:
-    """Returns the waits stored under this key for those of the jobs that have not changed since, by id."""
-    stored, now = cache.get(key), timezone.now()
+def _read_published(cluster: Cluster, jobs: Iterable[Job]) -> dict[int, Wait]:
+    """Returns the jobs' published waits by id, unless a policy or the job's hold has changed since."""
+    stored = cache.get(f"waits:published:{cluster.uid}")
+    if not (waits := _unpack(stored, jobs)):
+        return {}
+    _, changes = read_changes(POLICY_TABLES, stored["cursor"] and Cursor(*stored["cursor"]))
+    if changes:  # if the log cannot tell, `MAX_AGE_S` is the only bound
+        return {}
+    outdated = stored["held"] ^ _find_held(cluster)
+    return {pk: wait for pk, wait in waits.items() if pk not in outdated}
+
+
+def _find_held(cluster: Cluster) -> set[int]:
+    return set(Hold.objects.filter(pool__cluster=cluster).values_list("job", flat=True))
+
+
+def _unpack(stored: Mapping[str, Any] | None, jobs: Iterable[Job]) -> dict[int, Wait]:
+    """Returns the waits in a cache value for those of the jobs that have not changed since, by id."""
+    now = timezone.now()
     if stored is None or abs(now - stored["at"]).total_seconds() > MAX_AGE_S:
         return {}
     waits = {job.pk: Wait(**fields) for job in jobs if (fields := stored["waits"].get(_queue_entry(job)))}

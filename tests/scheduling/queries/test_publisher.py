@@ -7,14 +7,17 @@ from django.core.cache import cache
 from redis import RedisError
 
 from scheduling import tasks
+from scheduling.actions.attempts.changes import Changes
+from scheduling.actions.attempts.preemption import create_hold, release_holds
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.team_queue import reorder_job
-from scheduling.models import Job
+from scheduling.models import Attempt, Job
 from scheduling.queries.queue import publisher, reasons
 from scheduling.queries.queue.publisher import get_waits, is_watched
 from scheduling.queries.queue.reasons import explain_waiting
 from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
+from tenants.models import Pool
 from tests.support.api_client import JOB
 
 
@@ -217,3 +220,32 @@ def test_a_submission_is_charged_before_it_is_explained_so_concurrent_ones_share
 
     assert publisher.explain_submitted(jobs[:1]) == {jobs[0].pk: exact[jobs[0].pk]}
     assert meanwhile[jobs[1].pk].code == "just_queued"
+
+
+def test_a_published_reason_is_dropped_when_the_job_gets_a_hold_and_when_it_loses_it(world, queue):
+    (job, *_), _ = queue
+    publish([job])
+
+    with Changes() as changes:
+        create_hold(changes, job, Pool.objects.get(name="h100"), Attempt.objects.get().nodes[:1], world.clock.now)
+    held = explain_waiting([job])[job.pk]
+    assert get_waits([job])[job.pk].code == held.code
+
+    publisher.publish_waits(job.cluster)
+    release_holds(Job.objects.all(), world.clock.now)
+    assert get_waits([job])[job.pk].code == explain_waiting([job])[job.pk].code != held.code
+
+
+def test_a_published_reason_is_dropped_when_a_quota_changes(queue, monkeypatch):
+    (job, *_), _ = queue
+    apply_platform({"tenants": [{"name": "vision", "quotas": {"h100": {"limit": 32}}}]}, actor=COMMAND_LINE)
+    publish([job])
+    assert get_waits([job])[job.pk].code == "limit"
+
+    apply_platform({"tenants": [{"name": "vision", "quotas": {"h100": {"limit": 64}}}]}, actor=COMMAND_LINE)
+    current = explain_waiting([job])[job.pk]
+    assert get_waits([job])[job.pk].code == current.code != "limit"
+
+    publisher.publish_waits(job.cluster)
+    monkeypatch.setattr(reasons, "load_snapshot", None)
+    assert get_waits([job])[job.pk] == current
