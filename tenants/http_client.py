@@ -42,16 +42,14 @@ def send_request(
     """Sends one request on a new connection, and returns the response whatever its status.
 
     Raises TimeoutError if the server is silent for `timeout_s`, or if the whole exchange takes over `deadline_s`
-    (by default the same). The deadline is what ends a response that trickles in.
+    (by default the same). The deadline is what ends a response that trickles in. It runs from the moment of connection,
+    since a host's first address may time out before its second answers.
     """
-    transport = _Transport(headers)
+    transport = _Transport(headers, deadline_s or timeout_s)
     opener = OpenerDirector()  # unlike `build_opener`, it has no handler for redirects or error statuses
     opener.addheaders = []
     for handler in (ProxyHandler(None if use_env_proxy else {}), transport, UnknownHandler()):
         opener.add_handler(handler)
-    deadline = threading.Timer(deadline_s or timeout_s, transport.expire)
-    deadline.daemon = True
-    deadline.start()
     try:
         with opener.open(Request(url, body, dict(headers), method=method), timeout=timeout_s) as response:
             result = Response(response.status, response.headers, _read_body(response) if read_body else b"")
@@ -59,7 +57,7 @@ def send_request(
         if not transport.is_expired:
             raise error.reason if isinstance(error, URLError) and isinstance(error.reason, OSError) else error from None
     finally:
-        deadline.cancel()
+        transport.deadline.cancel()
     if transport.is_expired:  # also without an error, since a closed socket can look like the end of the body
         raise TimeoutError("timed out")
     return result
@@ -77,11 +75,13 @@ def _read_body(response: HTTPResponse) -> bytes:
 class _Transport(AbstractHTTPHandler):
     """Opens one request's connection, and keeps its socket so that the deadline can shut it down."""
 
-    def __init__(self, headers: Mapping[str, str]) -> None:
+    def __init__(self, headers: Mapping[str, str], deadline_s: float) -> None:
         super().__init__()
         self.header_names = {name.title(): name for name in headers}
         self.sock: socket.socket | None = None
         self.is_expired = False
+        self.deadline = threading.Timer(deadline_s, self.expire)
+        self.deadline.daemon = True
 
     def expire(self) -> None:
         self.is_expired = True
@@ -97,8 +97,7 @@ class _Transport(AbstractHTTPHandler):
             def connect(self) -> None:
                 super().connect()
                 transport.sock = self.sock
-                if transport.is_expired:
-                    raise TimeoutError
+                transport.deadline.start()
 
             def putheader(self, name: str, *values: Any) -> None:
                 # urllib capitalises names, and some webhook receivers look for `webhook-id` exactly.

@@ -4,6 +4,7 @@ import socket
 import threading
 from contextlib import suppress
 from http.client import IncompleteRead
+from itertools import takewhile
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 import pytest
@@ -14,7 +15,7 @@ from tenants.http_client import ResponseTooLarge, send_request
 
 class Handler(StreamRequestHandler):
     def handle(self):
-        self.server.requests.append(b"".join(iter(self.rfile.readline, b"\r\n")).decode())
+        self.server.requests.append(b"".join(takewhile(bytes.strip, self.rfile)).decode())
         with suppress(OSError):
             self.wfile.write(self.server.response)
             while self.server.trickles and not threading.Event().wait(0.01):
@@ -62,6 +63,20 @@ def test_the_deadline_ends_a_status_line_header_or_body_that_trickles(server, st
     server.response, server.trickles = start, True
     with pytest.raises(TimeoutError):
         get(server.url, deadline_s=0.1)
+
+
+def test_a_slow_connection_does_not_use_up_the_deadline(server, monkeypatch):
+    """A host's first address may time out, as a filtered IPv6 one does, before its second answers."""
+    connect, earlier = socket.create_connection, set(threading.enumerate())
+
+    def connect_after_every_deadline(*arguments):
+        for thread in set(threading.enumerate()) - earlier:
+            if isinstance(thread, threading.Timer):
+                thread.function()
+        return connect(*arguments)
+
+    monkeypatch.setattr(socket, "create_connection", connect_after_every_deadline)
+    assert get(server.url).status == 200
 
 
 def test_a_body_that_is_not_wanted_is_not_waited_for(server):
