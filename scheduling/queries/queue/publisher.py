@@ -41,8 +41,8 @@ WATCH_S = 60  # how long the task goes on after the last read
 MAX_AGE_S = 60  # of a published wait, in case the worker stops
 READER_CPU_S = 0.05  # what a reader spends on one job's unpublished estimate
 
-# A submission is explained at the cost of its cluster's unfinished jobs, and at least the minimum. Once a minute's
-# budget is spent, the rest of that minute's submissions count as a burst.
+# Explaining a submission costs one unit for each unfinished job in its cluster, and at least the minimum. Once a
+# minute's budget is spent, the rest of that minute's submissions count as a burst, and are not explained.
 SUBMISSION_BUDGET, MIN_SUBMISSION_COST = 3000, 50
 
 # A published wait is dropped when one of these changes: the job has run since, or a lead has reordered it.
