@@ -137,9 +137,10 @@ def test_a_lead_can_copy_the_figures_into_a_quota_request(mixed, client):
 
 
 def test_the_value_of_a_filter_is_not_kept_in_memory(mixed, client):
+    held = pl.Series(["held"], dtype=pl.Categorical)  # as a cached volume does, this stops Polars from dropping them
     for subject in ("usage", "waits"):
         assert client.get(f"/{subject}/?person=typed-once").status_code == 200
-    categories = pl.Categories().to_series().to_list()
+    categories = held.dtype.categories.to_series().to_list()
     assert ("member" in categories, "typed-once" in categories) == (True, False)
 
 
