@@ -89,6 +89,8 @@ def test_a_thousand_rows_take_no_more_queries_than_ten(world, visit, monkeypatch
     monkeypatch.setattr(
         "scheduling.engine.explain.estimates.MAX_ESTIMATE_STEPS", 0
     )  # the engine is slow at this size, and pure
+    # The cache rereads changed rows in batches, and the rows added below would fill two.
+    monkeypatch.setattr("scheduling.snapshot.cache.IDS_PER_QUERY", 10_000)
     ids, admin = create_route_objects(world), visit("admin").client
     stopped = live_a_little(world)
     rows = [line.format(**ids).split() for line in LISTED.read_text().splitlines()]
