@@ -1,4 +1,6 @@
 #!/usr/bin/env python3
+"""Django's command line, for development. Users run `fairway` instead."""
+
 import os
 import sys
 

@@ -30,15 +30,15 @@ BUILT = "demo.create"  # the audit entry that marks a portal as the demo
 
 
 @dataclass(frozen=True)
-class SignIn:
+class DemoAccount:
     username: str
     password: str
     role: str
 
 
-def issue_sign_ins() -> list[SignIn]:
+def issue_sign_ins() -> list[DemoAccount]:
     sign_ins = [
-        SignIn(name, issue_password({"username": name, "admin": name == "admin"}, actor=COMMAND_LINE)[1], role)
+        DemoAccount(name, issue_password({"username": name, "admin": name == "admin"}, actor=COMMAND_LINE)[1], role)
         for name, role in ROLES.items()
     ]
     with atomic_write(settings.DATA_DIR / FILE_NAME) as draft:
@@ -46,16 +46,16 @@ def issue_sign_ins() -> list[SignIn]:
     return sign_ins
 
 
-def read_sign_ins() -> list[SignIn]:
+def read_sign_ins() -> list[DemoAccount]:
     """Returns the saved sign-ins, or none if their file is missing or damaged."""
     try:
-        return [SignIn(**entry) for entry in json.loads((settings.DATA_DIR / FILE_NAME).read_text())]
+        return [DemoAccount(**entry) for entry in json.loads((settings.DATA_DIR / FILE_NAME).read_text())]
     except (FileNotFoundError, TypeError, ValueError):
         return []
 
 
 @transaction.atomic
-def prepare() -> list[SignIn]:
+def prepare() -> list[DemoAccount]:
     """Builds the demo if that has not been done, and returns its sign-ins.
 
     It issues new passwords if their file is lost.

@@ -8,7 +8,7 @@ empty its queue.
 from functools import partial
 from typing import Any
 
-from scheduling.simulator.generate import Team
+from scheduling.simulator.generate import TeamProfile
 
 CLUSTER = "demo"
 H100, A100 = "h100", "a100"
@@ -101,7 +101,7 @@ IDLE_FOR_S = {"vision": 226 * 60, "genomics": 70 * 60, "search": 25 * 60}
 LOW_GPU_USE = {"climate": "30%"}  # these teams' GPUs mostly wait for their data
 
 # Long runs fill the fleet with few jobs, which keeps the history quick to build.
-_workload = partial(Team, run_hours=18, quick_per_day=3)
+_workload = partial(TeamProfile, run_hours=18, quick_per_day=3)
 
 HELD_BY_ITS_LIMIT = _workload(
     "robotics", target_gpus=24, largest_gang=8, sweep_gpus=48, sweeps_per_day=1.4, trial_minutes=15

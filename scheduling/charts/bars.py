@@ -7,7 +7,7 @@ from scheduling.charts.frame import Frame, Markup, Series, as_percent, element, 
 from scheduling.charts.scales import Unit
 
 BAR, GAP, PADDING, LABEL_ROOM = 14, 2, 6, 22
-LONGEST_LABEL = 14  # characters; the whole name shows on hover
+MAX_LABEL_LENGTH = 14  # characters; the whole name shows on hover
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def bars(title: str, rows: Sequence[Row], series: Sequence[Series], unit: Unit, 
         marks.append(element("text", unit.tick_text(tick), x=x(tick), y=height + 16, class_=kind))
     for index, row in enumerate(rows):
         top = index * row_height
-        label = row.name if len(row.name) <= LONGEST_LABEL else f"{row.name[: LONGEST_LABEL - 1]}…"
+        label = row.name if len(row.name) <= MAX_LABEL_LENGTH else f"{row.name[: MAX_LABEL_LENGTH - 1]}…"
         marks.append(element("text", label, x=-8, y=top + row_height / 2 + 4, class_="chart-name"))
         for position, lane in enumerate(lanes):
             y, total = top + PADDING + position * (BAR + GAP), 0.0

@@ -20,13 +20,13 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class Event:
+class Marker:
     lane: str
     at: float
     note: str
 
 
-def gantt(title: str, intervals: Sequence[Interval], moments: Sequence[Event], moment: Series, unit: Unit) -> Markup:
+def gantt(title: str, intervals: Sequence[Interval], moments: Sequence[Marker], moment: Series, unit: Unit) -> Markup:
     """Draws the intervals and events. A later interval is drawn over an earlier one."""
     frame, end = Frame(title), max(1, *(interval.end for interval in intervals))
     lanes = list(dict.fromkeys([*(interval.lane for interval in intervals), *(each.lane for each in moments)]))

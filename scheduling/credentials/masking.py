@@ -14,7 +14,7 @@ from tenants.formats.scalars import resolve_scalars
 Submitted = Job | Sweep | JobTemplate
 # The fields of a job that take any text. Those of a written job have the same names.
 FREE_TEXT = ("env", "command", "pod", "roles", "manifest", "companions", "labels")
-MOST_BYTES = 2**21  # of a manifest, with room to spare
+MAX_MANIFEST_BYTES = 2**21  # of a manifest, with room to spare
 
 
 def is_submitter(row: Submitted, actor: Actor) -> bool:
@@ -59,7 +59,7 @@ def _free_text(written: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(text := found.get("manifest"), str):
         with suppress(Refusal):
             found["manifest"] = [
-                resolve_scalars(each.data) for each in read_documents(text.encode(), max_bytes=MOST_BYTES)
+                resolve_scalars(each.data) for each in read_documents(text.encode(), max_bytes=MAX_MANIFEST_BYTES)
             ]
     return found
 

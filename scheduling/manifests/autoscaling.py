@@ -27,7 +27,7 @@ class Booking:
 
 
 @dataclass(frozen=True)
-class PodSet:
+class ProvisioningPodSet:
     """The workers of one role."""
 
     count: int
@@ -46,7 +46,7 @@ class DesiredScaleUp:
     model: str
     selector: Mapping[str, str]
     resource: str
-    pod_sets: tuple[PodSet, ...]
+    pod_sets: tuple[ProvisioningPodSet, ...]
     # The nodes that Fairway expects it to take, for the simulated autoscaler. A real one works this out for itself.
     nodes: int
     node_shape: tuple[int, int, int]  # GPUs, CPU and memory
@@ -87,7 +87,7 @@ def scale_up_manifests(desired: DesiredScaleUp, owner: str, model_label: str) ->
     return [*templates, {"apiVersion": API_VERSION, "kind": "ProvisioningRequest", "metadata": metas[0], "spec": spec}]
 
 
-def _template(pod_set: PodSet, desired: DesiredScaleUp, model_label: str) -> Manifest:
+def _template(pod_set: ProvisioningPodSet, desired: DesiredScaleUp, model_label: str) -> Manifest:
     """Describes a role's pod without the gate and host name of the real ones, which no new node could satisfy."""
     given = pod_set.template["spec"]
     spec = _pick(POD_FIELDS, given) | {"restartPolicy": "Never"}

@@ -91,7 +91,7 @@ class Tenancy:
 
 
 @dataclass(frozen=True)
-class ManifestOptions:
+class ClusterOptions:
     """The settings of a cluster on which its manifests depend, besides the tenancy."""
 
     owner: str
@@ -221,7 +221,7 @@ class TeamWorkers:
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class JobEndpoint:
     """An unfinished job with ports, which gets a Service."""
 
     namespace: str
@@ -235,4 +235,4 @@ class AuxiliaryObjects:
     """The desired PodDisruptionBudgets and Services, which belong to no attempt and follow the jobs as a whole."""
 
     teams: tuple[TeamWorkers, ...] = ()
-    endpoints: tuple[Endpoint, ...] = ()
+    endpoints: tuple[JobEndpoint, ...] = ()

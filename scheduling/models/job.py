@@ -13,7 +13,7 @@ from scheduling.engine.types import DEFAULT_ROLE
 from scheduling.models.sweep import Sweep
 from scheduling.pods.job_fields import ENGINE, LARGE, list_fields
 from scheduling.pods.ranks import worker_names
-from scheduling.pods.roles import ROLE_FIELDS, Role, build_roles
+from scheduling.pods.roles import ROLE_FIELDS, RoleTemplate, build_roles
 from tenants.actor import TenantOwnedQuerySet
 from tenants.errors import Location
 from tenants.hardware.accelerators import SHARED, WHOLE, format_device_count, round_gpus
@@ -252,7 +252,7 @@ class Job(models.Model):
         self.role_counts = [{name: entry[name] for name in SMALL_ROLE_FIELDS if name in entry} for entry in entries]
         self.workers, self.gpus = sum(entry["workers"] for entry in entries), max(entry["gpus"] for entry in entries)
 
-    def pod_sets(self) -> list[Role]:
+    def pod_sets(self) -> list[RoleTemplate]:
         """Returns its roles with their pod templates. A job that names no roles has one."""
         return build_roles({name: getattr(self, name) for name in ROLE_FIELDS}, self.roles, self.labels)
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from scheduling.pods import Manifest, pod_sets, train_jobs
 from scheduling.pods.fields import Field, put, remove
-from scheduling.pods.pod_sets import PodSet
+from scheduling.pods.pod_sets import ManifestPodSet
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class JobKind:
     name: str
     plural: str
     operator: str  # the product that runs it; "": Fairway makes the pods itself
-    read_pod_sets: Callable[[Field], Iterable[PodSet]]
+    read_pod_sets: Callable[[Field], Iterable[ManifestPodSet]]
     read_outcome: Callable[[Manifest], Outcome | None]  # from its status
     run_policy: tuple[str, ...] = ("spec",)  # the path to `suspend`, `managedBy` and `ttlSecondsAfterFinished`
 
@@ -40,7 +40,7 @@ class JobKind:
         """Returns the name by which people know it."""
         return f"Volcano {self.name}" if self is VOLCANO_JOB else self.name
 
-    def pod_sets(self, obj: Manifest) -> list[PodSet]:
+    def pod_sets(self, obj: Manifest) -> list[ManifestPodSet]:
         """Returns the object's roles that have pods. Raises InvalidField if Fairway cannot run it."""
         policy = Field(obj)
         for key in self.run_policy:

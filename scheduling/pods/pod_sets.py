@@ -35,7 +35,7 @@ RAY_UNBOUNDED = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class PodSet:
+class ManifestPodSet:
     """One role of a job object."""
 
     name: str
@@ -54,25 +54,25 @@ class PodSet:
         return sum(int(labels[key]) * weight for key, weight in self.index_labels.items()) - self.first_index
 
 
-def read_pod(pod: Field) -> Iterator[PodSet]:
+def read_pod(pod: Field) -> Iterator[ManifestPodSet]:
     found = _pod_set(DEFAULT_ROLE, 1, pod)
     metadata = {key: pod["metadata"][key].mapping() for key in ("labels", "annotations") if pod["metadata"][key]}
     yield replace(found, template={"metadata": metadata, "spec": pod["spec"].value})
 
 
-def read_pod_group(group: Field) -> Iterator[PodSet]:
+def read_pod_group(group: Field) -> Iterator[ManifestPodSet]:
     """Yields one role for each Pod in a List."""
     for pod in group["items"].entries():
         yield from (replace(each, name=pod["metadata"]["name"].required().text()) for each in read_pod(pod))
 
 
-def read_batch_job(job: Field) -> Iterator[PodSet]:
+def read_batch_job(job: Field) -> Iterator[ManifestPodSet]:
     spec = job["spec"]
     indexed = spec["completionMode"].text() == "Indexed" and _runs_in_one_wave(spec)
     yield _pod_set(DEFAULT_ROLE, _pods_at_once(spec), spec["template"], {COMPLETION_INDEX: 1} if indexed else {})
 
 
-def read_jobset(jobset: Field) -> Iterator[PodSet]:
+def read_jobset(jobset: Field) -> Iterator[ManifestPodSet]:
     """Yields a role for each replicated job. One that waits for another to complete is not needed at the start."""
     _refuse_exclusive_topology(jobset)
     late: set[str] = set()
@@ -88,7 +88,7 @@ def read_jobset(jobset: Field) -> Iterator[PodSet]:
         yield replace(found, min_count=0) if name in late else found
 
 
-def read_pytorch_job(job: Field) -> Iterator[PodSet]:
+def read_pytorch_job(job: Field) -> Iterator[ManifestPodSet]:
     """Yields the master and the workers. An elastic job that can autoscale is counted at its largest."""
     roles, elastic = _replica_specs(job["spec"]["pytorchReplicaSpecs"], "master"), job["spec"]["elasticPolicy"]
     for name, role in roles.items():
@@ -104,7 +104,7 @@ def read_pytorch_job(job: Field) -> Iterator[PodSet]:
         yield found
 
 
-def _with_pytorch_port(pod_set: PodSet) -> PodSet:
+def _with_pytorch_port(pod_set: ManifestPodSet) -> ManifestPodSet:
     """Adds the port that the operator would, since on the host's network two pods that have it cannot share a node."""
     containers = Field(pod_set.template, pod_set.path)["spec"]["containers"].entries()
     main = next((each for each in containers if each["name"].value == "pytorch"), containers[0])
@@ -115,7 +115,7 @@ def _with_pytorch_port(pod_set: PodSet) -> PodSet:
     return replace(pod_set, template=template)
 
 
-def read_mpi_job(job: Field) -> Iterator[PodSet]:
+def read_mpi_job(job: Field) -> Iterator[ManifestPodSet]:
     for name, role in _replica_specs(job["spec"]["mpiReplicaSpecs"], "launcher").items():
         if name == "launcher":
             yield _pod_set(name, 1, role["template"])
@@ -124,7 +124,7 @@ def read_mpi_job(job: Field) -> Iterator[PodSet]:
             yield replace(found, first_index=int(bool(job["spec"]["runLauncherAsWorker"])))
 
 
-def read_ray_job(job: Field) -> Iterator[PodSet]:
+def read_ray_job(job: Field) -> Iterator[ManifestPodSet]:
     """Yields the head, each worker group, and the submitter if that has a pod of its own."""
     spec = job["spec"]
     if spec["clusterSelector"]:
@@ -143,7 +143,7 @@ def read_ray_job(job: Field) -> Iterator[PodSet]:
         yield _pod_set("submitter", 1, given or Field({"spec": default}, given.path))
 
 
-def _ray_workers(group: Field, autoscales: bool) -> PodSet:
+def _ray_workers(group: Field, autoscales: bool) -> ManifestPodSet:
     name, hosts = group["groupName"].required().text().lower(), 0 if group["suspend"] else group["numOfHosts"].count(1)
     fewest, most = group["minReplicas"].count(0), group["maxReplicas"].count(RAY_UNBOUNDED)
     if not autoscales:
@@ -154,7 +154,7 @@ def _ray_workers(group: Field, autoscales: bool) -> PodSet:
     return replace(found, min_count=min(fewest, most) * hosts)
 
 
-def read_leader_worker_set(lws: Field) -> Iterator[PodSet]:
+def read_leader_worker_set(lws: Field) -> Iterator[ManifestPodSet]:
     _refuse_exclusive_topology(lws)
     groups, group = lws["spec"]["replicas"].count(1), lws["spec"]["leaderWorkerTemplate"]
     leaders = int(bool(group["leaderTemplate"]))  # without a template of its own, a leader is one more worker
@@ -165,20 +165,20 @@ def read_leader_worker_set(lws: Field) -> Iterator[PodSet]:
     yield replace(_pod_set("worker", groups * each, group["workerTemplate"], labels), first_index=leaders)
 
 
-def read_volcano_job(job: Field) -> Iterator[PodSet]:
+def read_volcano_job(job: Field) -> Iterator[ManifestPodSet]:
     for number, task in enumerate(job["spec"]["tasks"].required().entries()):
         name = task["name"].text(f"default{number}")
         yield _pod_set(name, task["replicas"].count(0), task["template"], {TASK_INDEX: 1})
 
 
-def _pod_set(name: str, count: int, template: Field, index_labels: Mapping[str, int] | None = None) -> PodSet:
+def _pod_set(name: str, count: int, template: Field, index_labels: Mapping[str, int] | None = None) -> ManifestPodSet:
     spec = template.required()["spec"]
     for container in (*spec["containers"].required().entries(), *spec["initContainers"].entries()):
         container["name"].required().text()
-    return PodSet(name, count, template.path, template.mapping(), count, index_labels or {})
+    return ManifestPodSet(name, count, template.path, template.mapping(), count, index_labels or {})
 
 
-def _with_container(pod_set: PodSet, group: str, container: Manifest) -> PodSet:
+def _with_container(pod_set: ManifestPodSet, group: str, container: Manifest) -> ManifestPodSet:
     """Returns the pod set with a container that its operator adds."""
     template = merged(pod_set.template, {"spec": {group: [container]}})
     return replace(pod_set, template=template, added=(*pod_set.added, container["name"]))

@@ -25,7 +25,7 @@ OTHER_LABELS = "fairway.internal/labels"  # an annotation, for those of a job's 
 
 
 @dataclass(frozen=True)
-class Role:
+class RoleTemplate:
     """A number of equal workers of one job: what Kueue calls a pod set."""
 
     name: str
@@ -34,7 +34,9 @@ class Role:
     template: Manifest  # a PodTemplateSpec
 
 
-def build_roles(fields: Mapping[str, Any], entries: list[dict[str, Any]], labels: Mapping[str, str]) -> list[Role]:
+def build_roles(
+    fields: Mapping[str, Any], entries: list[dict[str, Any]], labels: Mapping[str, str]
+) -> list[RoleTemplate]:
     """Builds a job's roles from its ROLE_FIELDS and its stored role entries.
 
     An entry has a name and either the fields that it overrides or, if it was read from a manifest, `workers`, `gpus`
@@ -49,7 +51,7 @@ def build_roles(fields: Mapping[str, Any], entries: list[dict[str, Any]], labels
             template = merged(_build_metadata(passed), entry["template"])
         else:
             template = merged(marks, build_template(own), fields["pod"], entry.get("pod", {}))
-        roles.append(Role(entry["name"], own["workers"], own["gpus"], template))
+        roles.append(RoleTemplate(entry["name"], own["workers"], own["gpus"], template))
     return roles
 
 

@@ -15,7 +15,7 @@ from scheduling.pods.requests import (
     pod_requests,
     sum_other_requests,
 )
-from scheduling.pods.roles import Role
+from scheduling.pods.roles import RoleTemplate
 from tenants.formats.units import parse_quantity
 from tenants.hardware.accelerators import GPU_RESOURCE
 
@@ -32,7 +32,7 @@ class PoolLayer:
     pod: Manifest = field(default_factory=dict)
 
 
-def apply_pool_layer(role: Role, pool: PoolLayer) -> Manifest:
+def apply_pool_layer(role: RoleTemplate, pool: PoolLayer) -> Manifest:
     """Returns the role's template with its GPUs and its pool's layer. A role without GPUs gets neither."""
     if not role.gpus:
         return role.template

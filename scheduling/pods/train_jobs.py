@@ -10,7 +10,7 @@ from copy import deepcopy
 from scheduling.pods import Manifest
 from scheduling.pods.fields import Field, put, remove
 from scheduling.pods.merge import merged
-from scheduling.pods.pod_sets import PodSet, read_jobset
+from scheduling.pods.pod_sets import ManifestPodSet, read_jobset
 
 RUNTIME = "runtime"
 STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
@@ -49,7 +49,7 @@ def with_runtime(job: Manifest, runtime: Manifest) -> Manifest:
     return {**job, RUNTIME: {"spec": resolved}}
 
 
-def read_train_job(job: Field) -> Iterator[PodSet]:
+def read_train_job(job: Field) -> Iterator[ManifestPodSet]:
     if not job[RUNTIME]:
         raise job["spec"]["runtimeRef"].error("The cluster has no such training runtime.")
     return read_jobset(job[RUNTIME]["spec"]["template"])

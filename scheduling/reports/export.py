@@ -10,7 +10,7 @@ from django.utils.http import content_disposition_header
 from rest_framework import serializers
 
 from scheduling.reports.records import PLACES, Record, usage_table, waits_table
-from scheduling.reports.scope import Scope, UsageSpec, WaitsSpec
+from scheduling.reports.scope import ReportScope, UsageSpec, WaitsSpec
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import measure_waits
 
@@ -27,15 +27,15 @@ class WaitsExportSpec(WaitsSpec):
     by = serializers.ChoiceField(ROWS, default="job", help_text="What each row is.")
 
 
-def stream_usage_csv(scope: Scope) -> StreamingHttpResponse:
+def stream_usage_csv(scope: ReportScope) -> StreamingHttpResponse:
     return _build_response("usage", usage_table(measure_usage(scope), scope.parameters["by"]), scope)
 
 
-def stream_waits_csv(scope: Scope) -> StreamingHttpResponse:
+def stream_waits_csv(scope: ReportScope) -> StreamingHttpResponse:
     return _build_response("waits", waits_table(measure_waits(scope), scope.parameters["by"]), scope)
 
 
-def _build_response(subject: str, records: Iterable[Record], scope: Scope) -> StreamingHttpResponse:
+def _build_response(subject: str, records: Iterable[Record], scope: ReportScope) -> StreamingHttpResponse:
     period = scope.period
     first, last = (
         moment.astimezone(period.zone).date() for moment in (period.start, period.end - timedelta.resolution)

@@ -9,7 +9,7 @@ from django.conf import settings
 from scheduling.models import Job
 from scheduling.reports.gpu_hours import GpuHours, round_to
 from scheduling.reports.labels import describe_label
-from scheduling.reports.scope import Scope
+from scheduling.reports.scope import ReportScope
 from scheduling.reports.usage import JobUsage, Usage
 from scheduling.reports.waits import Wait, Waits
 
@@ -19,7 +19,7 @@ PLACES = 6
 NAMES_PER_QUERY = 1_000
 
 
-def with_job_names(rows: Iterable[Row], scope: Scope) -> Iterator[tuple[Row, str]]:
+def with_job_names(rows: Iterable[Row], scope: ReportScope) -> Iterator[tuple[Row, str]]:
     """Yields each row with its job's name, which is empty once the job has been deleted for its age.
 
     The rows are the scope's, so the reader may know their names, even if the team has since left their department.
@@ -55,18 +55,18 @@ def causes_record(hours: Mapping[str, float]) -> Record:
     return {f"{cause}_hours": round_to(hours[cause], PLACES) for cause in causes}
 
 
-def bucket_records(scope: Scope) -> list[Record]:
+def bucket_records(scope: ReportScope) -> list[Record]:
     return [{"start": start, "end": end} for start, end in scope.period.buckets]
 
 
-def job_records(jobs: Sequence[JobUsage], scope: Scope) -> Iterator[Record]:
+def job_records(jobs: Sequence[JobUsage], scope: ReportScope) -> Iterator[Record]:
     for job, name in with_job_names(jobs, scope):
         labels = {"tenant": job.labels.tenant, "person": job.labels.person, "tier": job.labels.tier}
         described = {"job": job.job_id, "name": name, **labels, "pool": " ".join(job.pools), "size": job.labels.size}
         yield described | usage_record(job.total)
 
 
-def wait_records(waits: Sequence[Wait], scope: Scope) -> Iterator[Record]:
+def wait_records(waits: Sequence[Wait], scope: ReportScope) -> Iterator[Record]:
     for wait, name in with_job_names(waits, scope):
         labels = {label: getattr(wait.labels, label) for label in ("tenant", "person", "tier", "pool", "size")}
         described = {"job": wait.job_id, "name": name, **labels, "kind": wait.kind, "state": wait.state}

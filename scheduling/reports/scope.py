@@ -67,7 +67,7 @@ class WaitsSpec(ScopeSpec):
 
 
 @dataclass(frozen=True)
-class Scope:
+class ReportScope:
     """What one report covers: a period, the teams that its reader may see, and the filters that were given."""
 
     actor: Actor
@@ -94,7 +94,9 @@ class Scope:
         return [(team, spans) for team, spans in parts if spans != whole]
 
 
-def read_scope(parameters: Mapping[str, Any], actor: Actor, now: datetime, spec: type[ScopeSpec] = ScopeSpec) -> Scope:
+def read_scope(
+    parameters: Mapping[str, Any], actor: Actor, now: datetime, spec: type[ScopeSpec] = ScopeSpec
+) -> ReportScope:
     """Validates a report's parameters, and limits the report to what the actor may see.
 
     An empty parameter counts as absent, which is how a form sends "all".
@@ -119,7 +121,7 @@ def read_scope(parameters: Mapping[str, Any], actor: Actor, now: datetime, spec:
     teams = {pk: tree.tenants[pk] for pk, own in spans.items() if tree.tenants[pk].is_team and overlaps(own, whole)}
     limited = {pk: [span for span in spans[pk] if overlaps([span], whole)] for pk in teams if spans[pk] != [ALWAYS]}
     filters = {name: str(values[name]) for name in LABEL_FILTERS if name in values}
-    return Scope(actor, now, period, teams, values.get("pool"), chosen.get("tenant"), filters, values, limited)
+    return ReportScope(actor, now, period, teams, values.get("pool"), chosen.get("tenant"), filters, values, limited)
 
 
 def list_reported_tenants(actor: Actor) -> list[Tenant]:

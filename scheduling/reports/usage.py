@@ -21,7 +21,7 @@ from scheduling.reports.intervals import MICROSECONDS_PER_HOUR, microseconds, sp
 from scheduling.reports.labels import Labels, add_labels, match_labels
 from scheduling.reports.period import Period
 from scheduling.reports.ranking import Ranking
-from scheduling.reports.scope import Scope
+from scheduling.reports.scope import ReportScope
 from tenants.models import Tenant
 
 SUMS = col(FIGURES).sum().round(PRECISION)  # the fields of a GpuHours
@@ -53,7 +53,7 @@ class JobUsage:
 class Usage:
     """The usage report of one scope. Each figure is computed when it is first read."""
 
-    scope: Scope
+    scope: ReportScope
     parts: pl.DataFrame  # a row for each part of an attempt, with the columns that `measure_usage` ends with
 
     @cached_property
@@ -120,7 +120,7 @@ def _build_job_usage(parts: pl.DataFrame, jobs: pl.DataFrame) -> Iterator[JobUsa
         yield JobUsage(job, Labels(tenant, pool, person, tier, size), sorted(pools), GpuHours(*figures))
 
 
-def measure_usage(scope: Scope) -> Usage:
+def measure_usage(scope: ReportScope) -> Usage:
     """Returns the usage report, for which it computes the GPU-hours and the cost of each part of each attempt."""
     parts = _split_and_add_rates(_select_runs(scope), scope.period).filter(col("since") < col("until")).collect()
     held = microseconds(col("until") - col("since"))
@@ -141,7 +141,7 @@ def measure_usage(scope: Scope) -> Usage:
     return Usage(scope, measured.filter(match_labels(scope.filters)).collect())
 
 
-def _select_runs(scope: Scope) -> pl.LazyFrame:
+def _select_runs(scope: ReportScope) -> pl.LazyFrame:
     """Returns every attempt of each team that has one matching the filters, as all count against its guarantee."""
     runs = add_labels(scope.selection.read_runs(), scope.teams, scope.period)
     if scope.filters:

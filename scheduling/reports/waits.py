@@ -18,7 +18,7 @@ from scheduling.reports.intervals import MICROSECONDS_PER_HOUR, microseconds, sp
 from scheduling.reports.labels import SIZES, Labels, add_labels, match_labels
 from scheduling.reports.period import Period
 from scheduling.reports.ranking import Ranking
-from scheduling.reports.scope import CAUSES, UNRECORDED, WAIT_KINDS, WAIT_STATES, Scope
+from scheduling.reports.scope import CAUSES, UNRECORDED, WAIT_KINDS, WAIT_STATES, ReportScope
 
 Key = tuple[Any, ...]
 HoursByCause = dict[str, float]  # with every one of CAUSES, in that order
@@ -161,7 +161,7 @@ class WaitGroup:
 class Waits(WaitGroup):
     """The wait report of one scope: the figures of all its waits, and ways to break them down."""
 
-    def __init__(self, scope: Scope, tables: _Tables) -> None:
+    def __init__(self, scope: ReportScope, tables: _Tables) -> None:
         super().__init__(_Grouping(tables, ()))
         self.scope, self._tables = scope, tables
         self._groupings = {dimension: _Grouping(tables, (dimension,)) for dimension in Labels._fields}
@@ -188,7 +188,7 @@ class Waits(WaitGroup):
         )
 
 
-def measure_waits(scope: Scope) -> Waits:
+def measure_waits(scope: ReportScope) -> Waits:
     """Returns the wait report, of the waits that match the scope's filters as they stood at the period's end."""
     period, parameters = scope.period, scope.parameters
     waits, recorded_causes = scope.selection.read_waits(scope.now)

@@ -15,8 +15,8 @@ from tenants.formats.text import decode
 
 Row = TypeVar("Row")
 DELIMITERS = ",;\t|"
-HEADER_WITHIN_LINES, LONGEST_HEADER = 20, 100_000
-LONGEST_NUMBER = 400
+HEADER_WITHIN_LINES, MAX_HEADER_LENGTH = 20, 100_000
+MAX_NUMBER_LENGTH = 400
 LARGEST = 1e12
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 BOOLEANS = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
@@ -127,7 +127,7 @@ def _find_header(file: str, text: str, columns: dict[str, bool]) -> tuple[str, i
 
     It takes the line and delimiter that give the most known columns, so a title or a `sep=` line is skipped.
     """
-    lines = [line.rstrip("\n")[:LONGEST_HEADER] for line in islice(_lines(text), HEADER_WITHIN_LINES)] or [""]
+    lines = [line.rstrip("\n")[:MAX_HEADER_LENGTH] for line in islice(_lines(text), HEADER_WITHIN_LINES)] or [""]
     options = [
         (delimiter, number, [_column_name(cell) for cell in line.split(delimiter)])
         for number, line in enumerate(lines, start=1)
@@ -222,7 +222,7 @@ def _boolean(cell: str) -> bool:
 def _number(cell: str, mark: str | None, *, whole: bool) -> float:
     if cell.isascii() and cell.isdigit() and len(cell) < 12:
         return int(cell)
-    if len(cell) > LONGEST_NUMBER:
+    if len(cell) > MAX_NUMBER_LENGTH:
         raise ValueError(f"{cell[:40]!r} is not a number.")
     digits = re.sub(r"(?<=\d)[\s'’](?=\d{3}(\D|$))", "", cell.removeprefix("'").replace("−", "-"))
     if mark is None and AMBIGUOUS_NUMBER.fullmatch(digits):

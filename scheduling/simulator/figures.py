@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from scheduling.simulator.model import Attempt
+from scheduling.simulator.model import SimulatedAttempt
 from scheduling.simulator.runner import Replay
 from scheduling.simulator.trace import Trace, TraceJob
 
@@ -21,7 +21,7 @@ class Finished:
     """A job that ran to its end, with all its attempts."""
 
     job: TraceJob
-    attempts: Sequence[Attempt]
+    attempts: Sequence[SimulatedAttempt]
 
     @property
     def end_s(self) -> float:
@@ -62,7 +62,7 @@ class Figures:
 
 
 def finished_jobs(replay: Replay) -> list[Finished]:
-    by_job: dict[str, list[Attempt]] = defaultdict(list)
+    by_job: dict[str, list[SimulatedAttempt]] = defaultdict(list)
     for attempt in replay.attempts:
         by_job[attempt.job.job].append(attempt)
     done = (attempts for attempts in by_job.values() if attempts[-1].end_s is not None)
@@ -149,12 +149,12 @@ def _percent(part: float, whole: float) -> float | None:
     return 100 * part / whole if whole else None
 
 
-def _end(attempt: Attempt) -> float:
+def _end(attempt: SimulatedAttempt) -> float:
     assert attempt.end_s is not None
     return attempt.end_s
 
 
-def _held_s(attempt: Attempt) -> float:
+def _held_s(attempt: SimulatedAttempt) -> float:
     return _end(attempt) - attempt.start_s
 
 

@@ -31,7 +31,7 @@ RUN_NAMES = ("finetune", "train", "distill", "ablation")
 
 
 @dataclass(frozen=True)
-class Team:
+class TeamProfile:
     """The parameters of one team's generated workload."""
 
     name: str
@@ -87,12 +87,12 @@ class Submission:
 def example_trace(seed: int = 0, days: float = 4) -> Trace:
     """Returns a trace of six teams on 256 GPUs. Two want more than their guarantees, and two use theirs in bursts."""
     guarantees = {
-        Team("vision", target_gpus=52, quick_per_day=90, sweep_gpus=32, sweeps_per_day=0.5): 48,
-        Team("language", target_gpus=76, quick_per_day=60): 64,
-        Team("speech", target_gpus=14, largest_gang=16, quick_per_day=40, sweep_gpus=48, sweeps_per_day=1.5): 56,
-        Team("search", target_gpus=24, largest_gang=16, quick_per_day=70, critical_share=0.1): 32,
-        Team("robotics", target_gpus=20, largest_gang=16, quick_per_day=50): 24,
-        Team("genomics", target_gpus=8, largest_gang=8, quick_per_day=30, sweep_gpus=32, sweeps_per_day=1): 32,
+        TeamProfile("vision", target_gpus=52, quick_per_day=90, sweep_gpus=32, sweeps_per_day=0.5): 48,
+        TeamProfile("language", target_gpus=76, quick_per_day=60): 64,
+        TeamProfile("speech", target_gpus=14, largest_gang=16, quick_per_day=40, sweep_gpus=48, sweeps_per_day=1.5): 56,
+        TeamProfile("search", target_gpus=24, largest_gang=16, quick_per_day=70, critical_share=0.1): 32,
+        TeamProfile("robotics", target_gpus=20, largest_gang=16, quick_per_day=50): 24,
+        TeamProfile("genomics", target_gpus=8, largest_gang=8, quick_per_day=30, sweep_gpus=32, sweeps_per_day=1): 32,
     }
     jobs = workload(guarantees, 0, days * DAY, seed)
     return Trace(
@@ -107,19 +107,19 @@ def example_trace(seed: int = 0, days: float = 4) -> Trace:
     )
 
 
-def workload(teams: Iterable[Team], start_s: float, end_s: float, seed: int | str) -> list[Submission]:
+def workload(teams: Iterable[TeamProfile], start_s: float, end_s: float, seed: int | str) -> list[Submission]:
     """Returns the jobs that the teams submit between two times, in order."""
     jobs = [job for team in teams for job in _team_jobs(team, start_s, end_s, Random(f"{seed} {team.name}"))]
     return sorted((job for job in jobs if job.submit_s < end_s), key=lambda job: job.submit_s)
 
 
-def quick_job(team: Team, time_s: float, random: Random) -> Submission:
+def quick_job(team: TeamProfile, time_s: float, random: Random) -> Submission:
     tier = "critical" if random.random() < team.critical_share else _pick({"experiment": 3, "training": 1}, random)
     duration = _heavy_tailed(8 * MINUTE, 1.3, 30, 6 * HOUR, random)
     return Submission(team.name, _name(QUICK_NAMES, random), tier, time_s, duration, _pick(QUICK_SIZES, random))
 
 
-def long_run(team: Team, time_s: float, random: Random) -> Submission:
+def long_run(team: TeamProfile, time_s: float, random: Random) -> Submission:
     gpus = _pick({size: weight for size, weight in RUN_SIZES.items() if size <= team.largest_gang}, random)
     is_gang = gpus > NODE_GPUS
     name = _name(("pretrain",) if gpus >= 4 * NODE_GPUS else RUN_NAMES, random)
@@ -128,7 +128,7 @@ def long_run(team: Team, time_s: float, random: Random) -> Submission:
     return Submission(team.name, name, tier, time_s, duration, gpus, *_pick(CHECKPOINT_POLICIES, random))
 
 
-def sweep(team: Team, time_s: float, random: Random) -> list[Submission]:
+def sweep(team: TeamProfile, time_s: float, random: Random) -> list[Submission]:
     gpus, typical_s = (
         _pick(SWEEP_SIZES, random),
         _heavy_tailed(team.trial_minutes * MINUTE, 0.5, 5 * MINUTE, 5 * HOUR, random),
@@ -152,7 +152,7 @@ def activity(time_s: float) -> float:
     return 1 + DAILY_SWING * _daylight(time_s)
 
 
-def _team_jobs(team: Team, start_s: float, end_s: float, random: Random) -> Iterator[Submission]:
+def _team_jobs(team: TeamProfile, start_s: float, end_s: float, random: Random) -> Iterator[Submission]:
     for time_s in _arrivals(team.quick_per_day, start_s, end_s, random):
         yield quick_job(team, time_s, random)
     sweep_times = list(_arrivals(team.sweeps_per_day, start_s, end_s, random))

@@ -11,7 +11,7 @@ SPARE_RACK_SLOWDOWN = 1.15
 
 
 @dataclass(slots=True)
-class Attempt:
+class SimulatedAttempt:
     """One run of a job in a replay, from its start to its end or its preemption."""
 
     job: TraceJob

@@ -12,7 +12,7 @@ from scheduling.charts import scales
 from scheduling.charts.frame import Markup, element, joined
 from scheduling.simulator import report_charts as charts
 from scheduling.simulator.figures import LARGE_GANG_GPUS, Figures, finished_jobs, measure
-from scheduling.simulator.report_charts import Result
+from scheduling.simulator.report_charts import PolicyResult
 from scheduling.simulator.runner import Replay
 from scheduling.simulator.trace import Trace
 from tenants.formats.units import rough_duration
@@ -21,7 +21,7 @@ MAX_CAUSES = 3
 
 
 @dataclass(frozen=True)
-class Measure:
+class Metric:
     """One figure of the report: its label, its unit and how it is read."""
 
     name: str
@@ -35,41 +35,41 @@ class Measure:
         return "–" if value is None else self.unit.text(value)
 
 
-DELAY = Measure(
+DELAY = Metric(
     "Mean delay",
     "Finish less submission less the job’s own duration: waiting, lost work and slowdown.",
     scales.duration("Mean delay per job"),
     lambda figures: figures.mean_delay_s,
 )
-GANG_WAIT = Measure(
+GANG_WAIT = Metric(
     "Large gangs’ mean wait",
     f"Of jobs of {LARGE_GANG_GPUS} GPUs or more.",
     scales.duration("Mean wait"),
     lambda figures: figures.large_gang_mean_wait_s,
 )
-LOCALITY = Measure(
+LOCALITY = Metric(
     "Rack-local",
     "Gangs’ GPU time that was spent on no more racks than their size needs.",
     scales.percent("Share of gangs’ GPU time"),
     lambda figures: figures.gang_time_rack_local_pct,
     max,
 )
-WASTE = Measure(
+WASTE = Metric(
     "Wasted by stops",
     "GPU time spent saving, restoring and redoing work, against all useful work.",
     scales.percent("Share of useful GPU time"),
     lambda figures: figures.wasted_by_preemption_pct,
 )
-MEASURES = (
+METRICS = (
     DELAY,
     GANG_WAIT,
-    Measure(
+    Metric(
         "Wait inside the guarantee",
         "The 99th percentile, of jobs that fitted their tenant’s guarantee when submitted.",
         scales.duration("Wait"),
         lambda figures: figures.in_guarantee_p99_wait_s,
     ),
-    Measure(
+    Metric(
         "Allocated when full",
         "GPUs held while unfinished jobs asked for all of them.",
         scales.percent("Share of GPUs"),
@@ -78,9 +78,9 @@ MEASURES = (
     ),
     LOCALITY,
     WASTE,
-    Measure("Stops", "For any reason.", scales.whole("Stops"), lambda figures: sum(figures.preemptions.values())),
-    Measure("Most stops of one job", "", scales.whole("Stops"), lambda figures: figures.most_preemptions_of_one_job),
-    Measure(
+    Metric("Stops", "For any reason.", scales.whole("Stops"), lambda figures: sum(figures.preemptions.values())),
+    Metric("Most stops of one job", "", scales.whole("Stops"), lambda figures: figures.most_preemptions_of_one_job),
+    Metric(
         "Jobs not finished",
         "They count in no other figure.",
         scales.whole("Jobs"),
@@ -95,7 +95,7 @@ def write_report(path: Path, trace: Trace, replays: Mapping[str, Replay], title:
     # A policy does not come first by leaving the hard jobs out.
     measured.sort(key=lambda entry: (entry[2].unfinished_jobs, entry[2].mean_delay_s or 0))
     results = [
-        Result(policy, position, finished_jobs(replay), figures)
+        PolicyResult(policy, position, finished_jobs(replay), figures)
         for position, (policy, replay, figures) in enumerate(measured)
     ]
     warnings = [_warning(result, replays[result.policy]) for result in results if result.figures.unfinished_jobs]
@@ -121,7 +121,7 @@ def _summary(trace: Trace) -> str:
     )
 
 
-def _answer(results: Sequence[Result]) -> Markup:
+def _answer(results: Sequence[PolicyResult]) -> Markup:
     first, *others = results
     if not first.jobs:
         return joined(["No job finished, so there is nothing to measure."])
@@ -131,7 +131,7 @@ def _answer(results: Sequence[Result]) -> Markup:
     return joined(["Under ", element("strong", first.policy), ", the average job finishes ", delay, " late", ending])
 
 
-def _warning(result: Result, replay: Replay) -> Markup:
+def _warning(result: PolicyResult, replay: Replay) -> Markup:
     causes = Counter(reason.text for reason in replay.refused.values()).most_common(MAX_CAUSES)
     jobs = _counted(result.figures.unfinished_jobs, "job")
     text = f"Under {result.policy}, {jobs} did not finish. Its figures cover only the rest."
@@ -139,7 +139,7 @@ def _warning(result: Result, replay: Replay) -> Markup:
     return element("div", element("strong", text), element("ul", *items), class_="card warning")
 
 
-def _headline(results: Sequence[Result]) -> Markup:
+def _headline(results: Sequence[PolicyResult]) -> Markup:
     first, *others = results
     stats = (
         element(
@@ -154,7 +154,7 @@ def _headline(results: Sequence[Result]) -> Markup:
     return element("dl", *stats, class_="stats")
 
 
-def _charts(trace: Trace, results: Sequence[Result]) -> Iterator[Markup]:
+def _charts(trace: Trace, results: Sequence[PolicyResult]) -> Iterator[Markup]:
     for one in (DELAY, LOCALITY, WASTE) if len(results) > 1 else ():
         yield _card(one.name, charts.by_policy(one.name, results, one.unit, one.read), "third")
     yield _card("Allocation over time", charts.allocation_over_time(trace, results), "whole")
@@ -166,10 +166,10 @@ def _charts(trace: Trace, results: Sequence[Result]) -> Iterator[Markup]:
     yield element("div", _card("Tenants that wait longest", charts.waits_by_tenant(results)), class_="half")
 
 
-def _table(results: Sequence[Result]) -> Markup:
+def _table(results: Sequence[PolicyResult]) -> Markup:
     head = element("tr", *(element("th", name, scope="col") for name in ("Figure", *(one.policy for one in results))))
     rows = []
-    for one in MEASURES:
+    for one in METRICS:
         values = [value for result in results if (value := one.read(result.figures)) is not None]
         texts = [one.text(result.figures) for result in results]
         best = one.unit.text(one.best(values)) if values and len(set(texts)) > 1 else None

@@ -18,7 +18,7 @@ SIZES = {1: "1 GPU", 7: "2–7 GPUs", 8: "8 GPUs", 31: "9–31 GPUs", math.inf: 
 
 
 @dataclass(frozen=True)
-class Result:
+class PolicyResult:
     """One policy's finished jobs and figures, and its position in the report."""
 
     policy: str
@@ -35,13 +35,13 @@ class Result:
 
 
 def by_policy(
-    title: str, results: Sequence[Result], unit: scales.Unit, read: Callable[[Figures], float | None]
+    title: str, results: Sequence[PolicyResult], unit: scales.Unit, read: Callable[[Figures], float | None]
 ) -> Markup:
     rows = [Row(result.policy, result.colour) for result in results]
     return bars(title, rows, [Series(title, [read(result.figures) for result in results])], unit)
 
 
-def waits_by_size(results: Sequence[Result]) -> Markup:
+def waits_by_size(results: Sequence[PolicyResult]) -> Markup:
     def size(job: TraceJob) -> str:
         return next(name for largest, name in SIZES.items() if job.gpus <= largest)
 
@@ -53,7 +53,7 @@ def waits_by_size(results: Sequence[Result]) -> Markup:
     return bars("Waits by job size", [Row(name) for name in names], series, scales.duration("Mean wait"))
 
 
-def waits_by_tenant(results: Sequence[Result]) -> Markup:
+def waits_by_tenant(results: Sequence[PolicyResult]) -> Markup:
     tails = [
         {tenant: percentile(waits, 95) for tenant, waits in _waits_by(lambda job: job.tenant, result).items()}
         for result in results
@@ -65,14 +65,14 @@ def waits_by_tenant(results: Sequence[Result]) -> Markup:
     return bars("Waits by tenant", [Row(name) for name in names], series, scales.duration("95th percentile wait"))
 
 
-def stops_by_reason(results: Sequence[Result]) -> Markup:
+def stops_by_reason(results: Sequence[PolicyResult]) -> Markup:
     reasons = sorted({reason for result in results for reason in result.figures.preemptions})
     series = [result.series([result.figures.preemptions.get(reason, 0) for reason in reasons]) for result in results]
     rows = [Row(reason.replace("_", " ").capitalize()) for reason in reasons]
     return bars("Stops by reason", rows, series, scales.whole("Stops"))
 
 
-def allocation_over_time(trace: Trace, results: Sequence[Result]) -> Markup:
+def allocation_over_time(trace: Trace, results: Sequence[PolicyResult]) -> Markup:
     """Charts the share of GPUs allocated under each policy, from the first submission to the last."""
     start_s = min(job.submit_s for job in trace.jobs)
     span_s = max(job.submit_s for job in trace.jobs) - start_s
@@ -95,7 +95,7 @@ def _slots(slot_s: float, count: int) -> Iterator[Slot]:
         yield Slot(name, "" if start_s % every else elapsed.tick_text(start_s))
 
 
-def _waits_by(group: Callable[[TraceJob], str], result: Result) -> dict[str, list[float]]:
+def _waits_by(group: Callable[[TraceJob], str], result: PolicyResult) -> dict[str, list[float]]:
     waits: dict[str, list[float]] = defaultdict(list)
     for one in result.jobs:
         waits[group(one.job)].append(one.wait_s)

@@ -15,7 +15,7 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import DEFAULT_TUNING, Tuning
 from scheduling.engine.verify.checks import verified
 from scheduling.simulator.meter import Meter
-from scheduling.simulator.model import Attempt, Network
+from scheduling.simulator.model import Network, SimulatedAttempt
 from scheduling.simulator.trace import Trace, TraceJob
 from scheduling.simulator.translate import empty_snapshot, engine_jobs, tenants_at
 
@@ -28,7 +28,7 @@ STALLED = Reason("never_started", "It was still waiting when nothing else was le
 class Replay:
     """The result of a replay: every attempt, and the jobs that could not run."""
 
-    attempts: list[Attempt] = field(default_factory=list)  # in order of start
+    attempts: list[SimulatedAttempt] = field(default_factory=list)  # in order of start
     refused: dict[str, Reason] = field(default_factory=dict)  # by job: those that could not run
 
 
@@ -55,11 +55,11 @@ class _Runner:
         self.jobs = engine_jobs(trace)
         self.network, self.meter = Network(trace), Meter(trace, self.snapshot, self.now)
         self.result = Replay()
-        self.live: dict[int, Attempt] = {}
+        self.live: dict[int, SimulatedAttempt] = {}
         self.done: dict[int, float] = {}  # work kept, for each job that has been stopped
         self.infeasibility: dict[Hashable, Reason | None] = {}
         self.events: list[tuple[float, int, Callable[..., bool], tuple[Any, ...]]] = []
-        self.saves: list[tuple[float, int, int, Attempt]] = []  # periodic checkpoints, which wake no cycle
+        self.saves: list[tuple[float, int, int, SimulatedAttempt]] = []  # periodic checkpoints, which wake no cycle
         self.serial = count()
         # After this long with no event, no timer in the engine and no budget window can still run out.
         self.longest_timer = max([7 * 86_400, *(row.budget_window_s + 86_400 for row in trace.tenants)])
@@ -151,7 +151,7 @@ class _Runner:
 
     def _start(self, start: Start) -> None:
         job = self.trace.jobs[start.job]
-        attempt = self.live[start.job] = Attempt(
+        attempt = self.live[start.job] = SimulatedAttempt(
             job,
             start.pool,
             start.nodes,
@@ -173,7 +173,7 @@ class _Runner:
         attempt.notice_s, attempt.reason, attempt.for_job = self.now, reason, for_job
         self._at(round(self.now + attempt.job.save_s, 7), self._leave, job_id, attempt)
 
-    def _finish(self, job_id: int, attempt: Attempt) -> bool:
+    def _finish(self, job_id: int, attempt: SimulatedAttempt) -> bool:
         if attempt.notice_s is not None:
             return False
         self._end(job_id, attempt)
@@ -181,7 +181,7 @@ class _Runner:
         self.on_finish()
         return True
 
-    def _leave(self, job_id: int, attempt: Attempt) -> bool:
+    def _leave(self, job_id: int, attempt: SimulatedAttempt) -> bool:
         self._end(job_id, attempt)
         job = self.jobs[job_id]
         self.jobs[job_id] = replace(
@@ -195,7 +195,7 @@ class _Runner:
         self.snapshot.requeue(self.jobs[job_id])
         return True
 
-    def _end(self, job_id: int, attempt: Attempt) -> None:
+    def _end(self, job_id: int, attempt: SimulatedAttempt) -> None:
         attempt.end_s = self.now
         del self.live[job_id]
         self.meter.count(self.jobs[job_id], attempt.pool, -1, self.now, attempt.lost_s)

@@ -23,7 +23,7 @@ from scheduling.snapshot.flavors import choose_flavors
 from scheduling.snapshot.image_backoff import find_backed_off_jobs
 from scheduling.snapshot.locality import get_locality_traits
 from scheduling.snapshot.preflight import PASSED, PreflightResult, PreflightResults, load_preflight_results
-from scheduling.snapshot.roles import Demand, RolePlanner, get_demand, get_role_planner
+from scheduling.snapshot.roles import RolePlanner, WorkerDemand, get_demand, get_role_planner
 from scheduling.snapshot.rows import get_tenants
 from scheduling.snapshot.shares import TeamSizing
 from tenants.models import Cluster, Tenant, Tier
@@ -42,7 +42,7 @@ class _StoredJob(NamedTuple):
     job: types.Job  # with the roles that it had when it was read, which mostly stay right
     tenant_id: int
     image: str
-    demand: Demand
+    demand: WorkerDemand
     pools: tuple[str, ...]
     preflight: str | None
     slice_request: Job | None  # its row without the large columns, if it asks for slices
@@ -146,7 +146,7 @@ def _load_rows(
 def _apply_preflight(
     job: types.Job,
     planner: RolePlanner,
-    demand: Demand,
+    demand: WorkerDemand,
     flavors: tuple[str, ...],
     sizing: TeamSizing,
     findings: PreflightResult,

@@ -16,7 +16,7 @@ from scheduling.pods import Manifest
 from scheduling.pods.affinity import host_ports, is_one_per_node
 from scheduling.pods.job_fields import ENGINE, POD, list_fields
 from scheduling.pods.requests import accelerators, pod_requests
-from scheduling.pods.roles import Role, build_roles
+from scheduling.pods.roles import RoleTemplate, build_roles
 from scheduling.pods.sizing import (
     PoolLayer,
     apply_pool_layer,
@@ -40,7 +40,7 @@ MAX_MEMOIZED = 50_000
 MAX_HOST_PORTS = 16  # of one pod that are kept from other pods, as the engine indexes every node by each
 
 
-class Demand(NamedTuple):
+class WorkerDemand(NamedTuple):
     """The parts of a job's pod templates that decide where it fits. Jobs that are alike share one."""
 
     roles: str  # as JSON, which is small and can be hashed
@@ -54,7 +54,7 @@ class Sizing(NamedTuple):
     shared: tuple[str, ...]  # the resources of which it gets its GPUs' share, and that are planned at less
 
 
-def get_demand(job: Job) -> Demand:
+def get_demand(job: Job) -> WorkerDemand:
     """Returns what the job's pods ask of nodes, before any pool or team is considered."""
     fields = {name: getattr(job, name) for name in PLANNED_FIELDS}
     is_fixed = job.origin != Job.Origin.PORTAL
@@ -73,14 +73,14 @@ def fit_digest(job: Job) -> str:
 
 
 @lru_cache(maxsize=16_384)
-def _demand_of_fields(fields: str, is_fixed: bool) -> Demand:
+def _demand_of_fields(fields: str, is_fixed: bool) -> WorkerDemand:
     return _demand(json.loads(fields), [], is_fixed)
 
 
-def _demand(fields: Mapping[str, object], entries: list[Manifest], is_fixed: bool) -> Demand:
+def _demand(fields: Mapping[str, object], entries: list[Manifest], is_fixed: bool) -> WorkerDemand:
     roles = build_roles({**fields, **UNPLANNED_FIELDS}, entries, {})
     written = [(role.name, role.workers, role.gpus, _planned_part(role.template)) for role in roles]
-    return Demand(sys.intern(json.dumps(written, sort_keys=True)), is_fixed)
+    return WorkerDemand(sys.intern(json.dumps(written, sort_keys=True)), is_fixed)
 
 
 def _planned_part(template: Manifest) -> Manifest:
@@ -124,7 +124,7 @@ class RolePlanner:
         return get_team_sizing(team, most, snapshot.ledger.tenants, sizes)
 
     def roles(
-        self, demand: Demand, flavors: tuple[str, ...], team: TeamSizing, volume_terms: str = ""
+        self, demand: WorkerDemand, flavors: tuple[str, ...], team: TeamSizing, volume_terms: str = ""
     ) -> dict[str, tuple[types.Role, ...]]:
         """Returns `types.Job.roles`, as the same object for the same arguments."""
         if (found := self._roles.get(key := (demand, flavors, team, volume_terms))) is None:
@@ -137,18 +137,20 @@ class RolePlanner:
             }
         return found
 
-    def sizings(self, demand: Demand, flavor: str, team: TeamSizing, volume_terms: str = "") -> tuple[Sizing, ...]:
+    def sizings(
+        self, demand: WorkerDemand, flavor: str, team: TeamSizing, volume_terms: str = ""
+    ) -> tuple[Sizing, ...]:
         """Returns each of a job's roles in one flavor. `volume_terms` is as in a PreflightResult."""
         if (found := self._sizings.get(key := (demand, flavor, team, volume_terms))) is None:
             terms = json.loads(volume_terms or "{}")
-            roles = (Role(*written) for written in json.loads(demand.roles))
+            roles = (RoleTemplate(*written) for written in json.loads(demand.roles))
             found = self._sizings[key] = tuple(
                 self._sizing(role, demand.is_fixed, flavor, team, terms.get(role.name, ())) for role in roles
             )
         return found
 
     def _sizing(
-        self, role: Role, is_fixed: bool, flavor: str, team: TeamSizing, volume_terms: Iterable[list[Manifest]]
+        self, role: RoleTemplate, is_fixed: bool, flavor: str, team: TeamSizing, volume_terms: Iterable[list[Manifest]]
     ) -> Sizing:
         name, device = split_flavor(flavor)
         layer = pool_layer(self.pools[name], device) if name in self.pools else PoolLayer()

@@ -7,7 +7,7 @@ from typing import Any
 from scheduling.models import Job
 from scheduling.pods import Manifest
 from scheduling.pods.requests import MAIN_CONTAINER, main_container
-from scheduling.pods.roles import Role
+from scheduling.pods.roles import RoleTemplate
 from scheduling.pods.sizing import list_added_containers
 from tenants.errors import Invalid
 from tenants.hardware.accelerators import is_accelerator
@@ -75,7 +75,9 @@ def _gpu_resource_problems(resources: Mapping[str, str], path: str, declared: Co
     return ((f"{path}.{name}", ONLY_THROUGH_GPUS) for name in resources if is_accelerator(name, declared))
 
 
-def _layer_problems(role: Role, layers: Layers, flat_folders: Collection[str], declared: Collection[str]) -> Problems:
+def _layer_problems(
+    role: RoleTemplate, layers: Layers, flat_folders: Collection[str], declared: Collection[str]
+) -> Problems:
     """Yields the errors of a role's layers and of their merged pod, at the paths where they were written."""
     spec = role.template["spec"]
     volumes = {volume["name"] for volume in spec.get("volumes", ())}

@@ -17,8 +17,7 @@ from scheduling.reports.period import Period, Step
 from scheduling.reports.scope import CAUSES, MAX_BUCKETS, UNRECORDED
 from scheduling.reports.usage import Usage
 from scheduling.reports.waits import WaitFigures, Waits
-from scheduling.views.reports.usage_rows import Links
-from scheduling.views.reports.usage_rows import Row as TableRow
+from scheduling.views.reports.usage_rows import Links, TableRow
 from tenants.formats.units import rough_duration
 from tenants.templatetags.ui import colour
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from scheduling.charts import scales
 from scheduling.charts.frame import Markup, Series, as_percent
-from scheduling.charts.gantt import Event, Interval, gantt
+from scheduling.charts.gantt import Interval, Marker, gantt
 from scheduling.models import Checkpoint, Job
 from scheduling.queries.jobs.sweeps import SweepProgress
 from scheduling.templatetags.meters import Part
@@ -52,7 +52,7 @@ def job_timeline(job: Job, summaries: Sequence[AttemptSummary]) -> Markup:
             intervals.append(Interval(name, kind, start_s, end_s, f"{kind.name}: {rough_duration(end_s - start_s)}"))
     saves = Checkpoint.objects.filter(attempt__in=attempts, completed_at__range=(zero, end)).reverse()[:MAX_SAVES]
     moments = [
-        Event(lane(number), (at - zero).total_seconds(), f"Saved {path}")
+        Marker(lane(number), (at - zero).total_seconds(), f"Saved {path}")
         for number, at, path in saves.values_list("attempt__number", "completed_at", "path")
         if at
     ]

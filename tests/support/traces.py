@@ -1,6 +1,6 @@
 """Small traces for the simulator's tests, as values and as CSV text."""
 
-from scheduling.simulator.model import Attempt
+from scheduling.simulator.model import SimulatedAttempt
 from scheduling.simulator.runner import Replay
 from scheduling.simulator.trace import Trace, TraceJob, TraceNode, TraceTenant
 
@@ -14,9 +14,11 @@ TRACE = Trace(
 )
 SCHEDULE = Replay(
     [
-        Attempt(GANG, "all", tuple("abcd"), 0, 0, 1, 0, end_s=330, notice_s=300, reason="reclaim", for_job=SMALL),
-        Attempt(SMALL, "all", ("a",), 330, 330, 1, 0, end_s=400),
-        Attempt(GANG, "all", tuple("abcd"), 400, 430, 1.25, 200, end_s=1430),
+        SimulatedAttempt(
+            GANG, "all", tuple("abcd"), 0, 0, 1, 0, end_s=330, notice_s=300, reason="reclaim", for_job=SMALL
+        ),
+        SimulatedAttempt(SMALL, "all", ("a",), 330, 330, 1, 0, end_s=400),
+        SimulatedAttempt(GANG, "all", tuple("abcd"), 400, 430, 1.25, 200, end_s=1430),
     ]
 )
 

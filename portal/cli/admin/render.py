@@ -83,10 +83,10 @@ def _build_manifests(name: str | None) -> list[object]:
         from django.utils import timezone
 
         from scheduling.control.tenants.tenancy import load_desired_tenancy
-        from scheduling.manifests.desired import ManifestOptions
+        from scheduling.manifests.desired import ClusterOptions
         from scheduling.manifests.tenancy.cluster import cluster_manifests
 
         cluster = select_cluster(name)
         labels = tuple(level["label"] for level in cluster.topology)
-        dialect = ManifestOptions(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
+        dialect = ClusterOptions(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
         return list(cluster_manifests(load_desired_tenancy(cluster, timezone.now()), dialect))

@@ -70,10 +70,10 @@ class EvidenceLog:
         """
         decided = self.policy(snapshot, now)
         for claim in decided.decisions[:1]:
-            if isinstance(claim, Claim) and (claimant := snapshot.waiting.get(claim.job)):
+            if isinstance(claim, Claim) and (preemptor := snapshot.waiting.get(claim.job)):
                 for stop in claim.stops:
                     victim = snapshot.runs[stop.job].job
                     self.found[stop.job, now] = collect_evidence(
-                        snapshot.ledger, claim.pool, victim.tenant, claimant.tenant
+                        snapshot.ledger, claim.pool, victim.tenant, preemptor.tenant
                     )
         return decided

@@ -9,7 +9,7 @@ from portal.demo.history.recorders import CauseLog, EvidenceLog
 from portal.demo.job_specs import RESTORE_S, SAVE_S
 from portal.demo.scenario import HELD_BY_ITS_LIMIT, LENDER, MAX_DEMAND, TEAMS
 from scheduling.simulator.generate import HOUR, NODE_GPUS, Submission, sweep, workload
-from scheduling.simulator.model import Attempt
+from scheduling.simulator.model import SimulatedAttempt
 from scheduling.simulator.runner import replay
 from scheduling.simulator.trace import Trace, TraceNode, TraceTenant
 from tenants.models import Cluster, Tenant
@@ -25,7 +25,7 @@ END_S = LENGTH.total_seconds() + 15 * HOUR
 class PastJob:
     submission: Submission
     pool: str
-    attempts: list[Attempt]  # each names its job, and the job it was stopped for, by position in the history
+    attempts: list[SimulatedAttempt]  # each names its job, and the job it was stopped for, by position in the history
 
     @property
     def was_stopped(self) -> bool:

@@ -115,7 +115,7 @@ class _Writer:
         }
         return (self._event(self.jobs[position], "hold", self.at(time_s)) for position, time_s in sorted(claims))
 
-    def _only_attempt(self, job: Job, run: model.Attempt) -> Attempt:
+    def _only_attempt(self, job: Job, run: model.SimulatedAttempt) -> Attempt:
         started_at, ended_at = self.at(run.start_s), self._ended_at(run)
         return Attempt(
             job_id=job.pk,
@@ -133,7 +133,7 @@ class _Writer:
             outcome=Outcome.SUCCEEDED if ended_at else "",
         )
 
-    def _replay_attempt(self, job: Job, run: model.Attempt) -> None:
+    def _replay_attempt(self, job: Job, run: model.SimulatedAttempt) -> None:
         """Stores one attempt of a preempted job through the real actions.
 
         A preemption that is still under way when the history ends is left for the live engine to decide again.
@@ -156,7 +156,7 @@ class _Writer:
             changes.write()
             end_attempt(changes, job, attempt, ended_at, get_last_saves(job.attempts.all()).get(attempt.pk))
 
-    def _saves(self, attempt: Attempt, run: model.Attempt) -> Iterator[Checkpoint]:
+    def _saves(self, attempt: Attempt, run: model.SimulatedAttempt) -> Iterator[Checkpoint]:
         every_s = run.job.checkpoint_every_s
         until_s = (run.end_s or END_S) - SAVE_S
         count = int(run.worked_s(until_s) // every_s) if every_s else 0
@@ -166,11 +166,11 @@ class _Writer:
             began_at, completed_at = self.at(began_s), self.at(began_s + SAVE_S)
             yield Checkpoint(attempt_id=attempt.pk, path=path, step=step, began_at=began_at, completed_at=completed_at)
 
-    def _ended_at(self, run: model.Attempt) -> datetime | None:
+    def _ended_at(self, run: model.SimulatedAttempt) -> datetime | None:
         return None if run.end_s is None else self.at(run.end_s)
 
 
-def _saved_after(run: model.Attempt, worked_s: float) -> tuple[str, int]:
+def _saved_after(run: model.SimulatedAttempt, worked_s: float) -> tuple[str, int]:
     """Returns the path and the step of a checkpoint. In the simulated cluster, a step is one second of work."""
     step = int(run.done_before_s + worked_s)
     return f"{CHECKPOINTS}/step-{step}", step

@@ -26,7 +26,7 @@ from scheduling.reports import records
 from scheduling.reports.export import UsageExportSpec, WaitsExportSpec, stream_usage_csv, stream_waits_csv
 from scheduling.reports.gpu_hours import GpuHours
 from scheduling.reports.records import Record
-from scheduling.reports.scope import Scope, ScopeSpec, UsageSpec, WaitsSpec, read_scope
+from scheduling.reports.scope import ReportScope, ScopeSpec, UsageSpec, WaitsSpec, read_scope
 from scheduling.reports.usage import measure_usage
 from scheduling.reports.waits import WaitGroup, measure_waits
 from tenants.api.auth import actor_of
@@ -135,13 +135,13 @@ class WaitsExport(Export):
         return stream_waits_csv(_scope(request, WaitsExportSpec))
 
 
-def _scope(request: Request, spec: type[ScopeSpec]) -> Scope:
+def _scope(request: Request, spec: type[ScopeSpec]) -> ReportScope:
     if repeated := [name for name, values in request.query_params.lists() if len(values) > 1]:
         raise Invalid({repeated[0][:100]: "Give this once."})
     return read_scope(request.query_params.dict(), actor_of(request), timezone.now(), spec)
 
 
-def _answer(serializer: type[serializers.Serializer[Any]], scope: Scope, found: Record) -> Response:
+def _answer(serializer: type[serializers.Serializer[Any]], scope: ReportScope, found: Record) -> Response:
     period = scope.period
     described = {"start": period.start, "end": period.end, "step": period.step, "time_zone": str(period.zone)}
     with timezone.override(period.zone):
@@ -149,7 +149,10 @@ def _answer(serializer: type[serializers.Serializer[Any]], scope: Scope, found: 
 
 
 def _page(
-    request: Request, scope: Scope, rows: Sequence[Any], write: Callable[[Sequence[Any], Scope], Iterable[Record]]
+    request: Request,
+    scope: ReportScope,
+    rows: Sequence[Any],
+    write: Callable[[Sequence[Any], ReportScope], Iterable[Record]],
 ) -> Record:
     """Returns one page of the rows. The next page's link fixes the period's ends, so that rows keep their order."""
     number, size = scope.parameters["page"], scope.parameters["page_size"]
@@ -172,7 +175,7 @@ def _waited(waits: WaitGroup) -> Record:
     return figures | {"causes": records.causes_record(waits.causes)}
 
 
-def _buckets(scope: Scope) -> list[Record]:
+def _buckets(scope: ReportScope) -> list[Record]:
     with timezone.override(scope.period.zone):
         return list(BucketSerializer(records.bucket_records(scope), many=True).data)
 

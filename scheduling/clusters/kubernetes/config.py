@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from scheduling.manifests.desired import ManifestOptions
+from scheduling.manifests.desired import ClusterOptions
 from tenants.hardware.accelerators import DEFAULT_MODEL_LABEL
 
 QUEUEINGS = ("native", "kueue", "volcano")
@@ -49,5 +49,5 @@ class KubernetesConfig:
         return frozenset(pool.resource for pool in self.pools)
 
     @property
-    def manifest_options(self) -> ManifestOptions:
-        return ManifestOptions(self.owner, self.queueing, self.model_label, self.topology_labels, self.dra)
+    def manifest_options(self) -> ClusterOptions:
+        return ClusterOptions(self.owner, self.queueing, self.model_label, self.topology_labels, self.dra)

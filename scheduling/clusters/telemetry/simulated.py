@@ -29,7 +29,7 @@ class UsagePattern:
 
 
 @dataclass(frozen=True)
-class Run:
+class SimulatedRun:
     """A running attempt, as far as its invented readings depend on it."""
 
     key: str
@@ -58,7 +58,7 @@ def read_usage_pattern(env: Mapping[str, str], key: str) -> UsagePattern:
     return UsagePattern(busy, "SIMULATED_GPU_USE" in env, idle_after_s, int(xid))
 
 
-def simulate(runs: Iterable[Run], nodes: Iterable[str]) -> Sample:
+def simulate(runs: Iterable[SimulatedRun], nodes: Iterable[str]) -> Sample:
     """Returns readings for these runs, and an idle one for each node that has no GPU worker."""
     readings: list[Reading] = []
     xids, vacant = set(), set(nodes)
@@ -85,7 +85,7 @@ def busy_at(pattern: UsagePattern, age_s: float) -> float | None:
     return pattern.busy * (1 if pattern.is_steady else 1 + AMPLITUDE * math.sin(age_s / PERIOD_S * math.tau))
 
 
-def _readings(run: Run, pattern: UsagePattern) -> Iterator[Reading]:
+def _readings(run: SimulatedRun, pattern: UsagePattern) -> Iterator[Reading]:
     if (busy := busy_at(pattern, run.age_s)) is None:
         return
     memory_bytes = int(MEMORY_BYTES * run.share)
@@ -95,5 +95,5 @@ def _readings(run: Run, pattern: UsagePattern) -> Iterator[Reading]:
             yield Reading(node, _gpu(run, rank, index), busy, busy, "", run.share, memory_bytes, pod)
 
 
-def _gpu(run: Run, rank: int, index: int) -> str:
+def _gpu(run: SimulatedRun, rank: int, index: int) -> str:
     return f"GPU-simulated-{run.key}-{rank}-{index}"

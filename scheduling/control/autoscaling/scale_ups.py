@@ -20,7 +20,7 @@ from scheduling.control.autoscaling.outcomes import State, decide_outcome, descr
 from scheduling.control.lease import Lease
 from scheduling.engine.autoscaling.requests import ScalingState, scale_ups
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.manifests.autoscaling import Booking, DesiredScaleUp, PodSet
+from scheduling.manifests.autoscaling import Booking, DesiredScaleUp, ProvisioningPodSet
 from scheduling.models import Attempt, Job, ScaleUp
 from scheduling.pods.sizing import PoolLayer, apply_pool_layer, fill_unset_resources, with_requests
 from scheduling.queries.queue.autoscaling import load_scaling_state
@@ -224,7 +224,7 @@ def _build_desired_scale_up(row: ScaleUp, scaling: ScalingState, snapshot: Snaps
     )
 
 
-def _pod_sets(row: ScaleUp, snapshot: Snapshot | None) -> Iterator[PodSet]:
+def _pod_sets(row: ScaleUp, snapshot: Snapshot | None) -> Iterator[ProvisioningPodSet]:
     """Yields the job's roles at the size at which the engine plans them in the pool."""
     job, pool, planner = row.job, row.pool, get_role_planner(row.pool.cluster)
     team = planner.team_sizing(job.tenant, snapshot)
@@ -234,4 +234,4 @@ def _pod_sets(row: ScaleUp, snapshot: Snapshot | None) -> Iterator[PodSet]:
         template = fill_unset_resources(apply_pool_layer(role, layer), layer, sizing.role.resources, team.defaults)
         if job.exclusive and role.gpus:  # an autoscaler knows no other way to keep a node for one pod
             template = with_requests(template, layer, {pool.resource: row.node_gpus})
-        yield PodSet(role.workers, template, has_gpus=bool(role.gpus))
+        yield ProvisioningPodSet(role.workers, template, has_gpus=bool(role.gpus))

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef
 
 from scheduling.clusters.base import Backend
-from scheduling.manifests.desired import AuxiliaryObjects, Endpoint, TeamWorkers
+from scheduling.manifests.desired import AuxiliaryObjects, JobEndpoint, TeamWorkers
 from scheduling.models import Attempt, Job
 from tenants.models import Cluster, Tenant
 
@@ -17,12 +17,12 @@ def reconcile_services_and_budgets(cluster: Cluster, backend: Backend) -> None:
     backend.apply_auxiliary_objects(AuxiliaryObjects(_list_team_workers(cluster), tuple(filter(None, endpoints))))
 
 
-def _endpoint(namespace: str, job_id: int, ports: list[int], roles: list[dict[str, Any]]) -> Endpoint | None:
+def _endpoint(namespace: str, job_id: int, ports: list[int], roles: list[dict[str, Any]]) -> JobEndpoint | None:
     """Returns the ports and the first worker of the first role that has any."""
     rank = 0
     for role in roles or [{"workers": 1}]:
         if own := role.get("ports", ports):
-            return Endpoint(namespace, job_id, tuple(own), rank)
+            return JobEndpoint(namespace, job_id, tuple(own), rank)
         rank += role["workers"]
     return None
 

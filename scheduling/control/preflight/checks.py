@@ -24,7 +24,7 @@ from scheduling.engine import types
 from scheduling.models import Attempt, Catalog, Hold, Job, Node
 from scheduling.pods import Manifest
 from scheduling.pods.references import CLAIM, references
-from scheduling.pods.roles import Role
+from scheduling.pods.roles import RoleTemplate
 from scheduling.snapshot.flavor_pools import flavor_name
 from scheduling.snapshot.flavors import USUAL_REPLICAS
 from scheduling.snapshot.preflight import PASSED, PreflightResult, has_custom_pod
@@ -63,7 +63,7 @@ def check_references(
     """Looks up the objects that the job's pods refer to, except its own companions in `to_apply`."""
     coming, missing = {(each["kind"], each["metadata"]["name"]) for each in to_apply}, list(problems)
     terms: defaultdict[str, list[list[Manifest]]] = defaultdict(list)
-    on_disk: defaultdict[str, list[Role]] = defaultdict(list)
+    on_disk: defaultdict[str, list[RoleTemplate]] = defaultdict(list)
     for role in job.pod_sets():
         for reference in references(role.template["spec"]):
             if (reference.kind, reference.name) not in coming and len(missing) < MAX_MISSING:
@@ -98,7 +98,7 @@ def dry_run_pods(job: Job, backend: Backend) -> dict[str, str]:
     return {pool: mask_of(job).text(re.sub(SAMPLE_NAMES, "", text)) for pool, text in answers.items() if text}
 
 
-def list_unshareable_disks(job: Job, roles_by_claim: Mapping[str, list[Role]]) -> list[str]:
+def list_unshareable_disks(job: Job, roles_by_claim: Mapping[str, list[RoleTemplate]]) -> list[str]:
     """Returns a sentence on each such disk that more workers mount than one node holds."""
     most = job.cluster.nodes.aggregate(most=Max("gpus"))["most"]
     return [

@@ -32,8 +32,8 @@ def read_sample(cluster: Cluster, attempts: Sequence[Attempt], now: datetime) ->
     return Sample(readings, xids)
 
 
-def build_simulated_run(attempt: Attempt, now: datetime) -> simulated.Run:
-    return simulated.Run(
+def build_simulated_run(attempt: Attempt, now: datetime) -> simulated.SimulatedRun:
+    return simulated.SimulatedRun(
         key=attempt.key,
         namespace=attempt.tenant.namespace,
         nodes=attempt.nodes,

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from scheduling.actions.tenants.lifecycle import add_tenant
 from scheduling.control.tenants.tenancy import load_desired_tenancy
-from scheduling.manifests.desired import ManifestOptions
+from scheduling.manifests.desired import ClusterOptions
 from scheduling.manifests.tenancy.cluster import cluster_manifests
 from scheduling.pods import Manifest
 from tenants.actor import Actor
@@ -52,7 +52,7 @@ def preview_tenant(values: Mapping[str, Any], *, actor: Actor) -> list[ClusterPr
 
 def _manifests(cluster: Cluster) -> dict[tuple[str, str, str], Manifest]:
     labels = tuple(level["label"] for level in cluster.topology)
-    options = ManifestOptions(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
+    options = ClusterOptions(cluster.uid.hex, cluster.queueing, cluster.model_label, labels, cluster.dra)
     return {
         (manifest["kind"], manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"]): manifest
         for manifest in cluster_manifests(load_desired_tenancy(cluster, timezone.now()), options)

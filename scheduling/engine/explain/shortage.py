@@ -27,13 +27,13 @@ def shortage_reason(snapshot: Snapshot, pool_state: PoolState, job: Job, now: fl
     """Returns the reason of a job that quota allows, but that does not fit in the pool's free capacity."""
     if job.total_gpus and not pool_state.hosts and pool_state.pool.flavor_of:
         text = f"No node of {pool_state.quota_pool} offers {pool_state.pool.noun}s now."
-        return Reason("no_layout", f"{text} {_layout_outlook(snapshot, pool_state)}")
+        return Reason("no_layout", f"{text} {_layout_note(snapshot, pool_state)}")
     if not (pool_state.hosts or (snapshot.cpu_nodes.hosts and not job.total_gpus)):
         return Reason("no_nodes", f"No node of {pool_state.name} has been found yet.")
     reason = _Shortage(snapshot, pool_state, job, now).reason()
     if reason.code == "nodes_closed" or not job.total_gpus:
         return reason
-    return replace(reason, text=f"{reason.text} {_outlook(snapshot, pool_state, job)}")
+    return replace(reason, text=f"{reason.text} {_guarantee_note(snapshot, pool_state, job)}")
 
 
 def layout_shortage(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str | None:
@@ -49,18 +49,18 @@ def layout_shortage(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str 
             each = f"one {noun}" if pods.gpus == 1 else pluralize(pods.gpus, noun)
             needs = f"It needs {pluralize(pods.count, 'worker')}{role_suffix(job, pods)} with {each}"
             holds = f"the present layouts of {pool_state.quota_pool} hold {slot_count}"
-            return f"{needs}, and {holds}. {_layout_outlook(snapshot, pool_state)}"
+            return f"{needs}, and {holds}. {_layout_note(snapshot, pool_state)}"
     return None
 
 
-def _layout_outlook(snapshot: Snapshot, pool_state: PoolState) -> str:
+def _layout_note(snapshot: Snapshot, pool_state: PoolState) -> str:
     hosts = snapshot.pool_states[pool_state.quota_pool].hosts.values()
     if changing := [host.name for host in hosts if host.node.closure is Closure.LAYOUT]:
         return f"A layout change has reached {join_words(changing)}, and is not done yet."
     return "An admin can change a node's layout."
 
 
-def _outlook(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str:
+def _guarantee_note(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str:
     """Returns a sentence on whether the job is inside its guarantee or has to borrow."""
     if snapshot.ledger.within_guarantee(job, pool_state.name):
         goal = f"one {snapshot.levels[job.level]}" if job.required and job.level is not None else "a place"

@@ -71,9 +71,8 @@ class TeamQueue:
     def first(self) -> Job | None:
         """Returns the job whose turn is next, without removing it."""
         unread, heap = self.unread, self.heap
-        # Read jobs until the heap's first is certain to be next. Unread jobs are in order of seniority, and none can
-        # rank better than it would in the smallest size class.
-        while unread and not (heap and heap[0][0] < (*(ranks := unread[-1].seniority)[:2], 1, *ranks[2:])):
+        # Read jobs until the heap's first is certain to be next. Unread jobs are in order of seniority.
+        while unread and not (heap and heap[0][0] < _best_possible_key(unread[-1])):
             job: Job | None = unread.pop()
             if job and job.not_before is not None and job.not_before > self.now:
                 job = head(self.snapshot.queue_of(job), self.now)
@@ -111,7 +110,8 @@ class TeamQueue:
             return None
         department_borrows = not self.snapshot.ledger.within_department_guarantee(job, self.pool)
         shares = share(self.account, self.pool_state.quota_pool_total), *[0] * (MAX_TREE_DEPTH - len(self.account.path))
-        return department_borrows, self.heap[0][0][2], *shares, job.tie_break, job.submitted_at, job.id
+        (_, _, size_class, *_), _ = self.heap[0]
+        return department_borrows, size_class, *shares, job.tie_break, job.submitted_at, job.id
 
     def _skip_the_ineligible(self) -> None:
         while (job := self.first()) and not self.eligible(job):
@@ -134,6 +134,12 @@ class TeamQueue:
         return (min(job.total_gpus, widest) or 1) if job.queued_at > self.now - threshold else 1
 
 
+def _best_possible_key(job: Job) -> Ranks:
+    """Returns the sort key that the job would have in the smallest size class, which is quick to compute."""
+    priority, precedence, submitted_at, tie_break, job_id = job.seniority
+    return priority, precedence, 1, submitted_at, tie_break, job_id
+
+
 class _Department:
     """The queues of the tenants below a department, as a heap.
 
@@ -147,8 +153,8 @@ class _Department:
     def rank(self) -> Ranks | None:
         if not self.members:
             return None
-        first = self.members[0][0]
-        return *first[:2], share(self.account, self.total), *first[2:]
+        (department_borrows, size_class, *rest), _ = self.members[0]
+        return department_borrows, size_class, share(self.account, self.total), *rest
 
     def rerank_first(self, rank: Ranks | None) -> None:
         if rank is None:
@@ -168,15 +174,15 @@ def in_fair_order(team_queues: Iterable[TeamQueue]) -> Iterator[Job]:
             path.append(queue)
         # A rank that relied on a department's guarantee is computed again, since another team's admission may have used
         # that guarantee up.
-        rank: Ranks | None = path[-1].members[0][0]
-        if has_admitted and not path[-1].members[0][0][0]:
-            rank = queue.rank()
-        if rank is not None and rank <= path[-1].members[0][0]:
+        queued_rank, _ = path[-1].members[0]
+        department_borrows = queued_rank[0]
+        rank = queue.rank() if has_admitted and not department_borrows else queued_rank
+        if rank is not None and rank <= queued_rank:
             if job := queue.take():
                 yield job
                 has_admitted |= queue.end_turn(job)
             rank = queue.rank()
-        for department in path[:0:-1]:
+        for department in reversed(path[1:]):
             department.rerank_first(rank)
             rank = department.rank()
         root.rerank_first(rank)

@@ -7,7 +7,7 @@ from scheduling.engine.decisions import Claim, Decision, Drain, PreemptionReason
 from scheduling.engine.types import Hold, Job, Run
 from scheduling.engine.verify.inputs import ClusterState, Placed, Violation, is_stopping, require
 from scheduling.engine.verify.nodes import Occupancy, check_placement
-from scheduling.engine.verify.quotas import Measure, Usage
+from scheduling.engine.verify.quotas import TenantUsage, UsageKey
 
 
 def verified(cluster: ClusterState, decisions: Sequence[Decision], now: float) -> Iterator[Decision]:
@@ -33,7 +33,7 @@ class _Verifier:
         nodes = [name for decision in decisions if isinstance(decision, Start | Claim) for name in decision.nodes]
         for stop in (stop for decision in decisions for stop in _stops(decision)):
             nodes += [*stop.destination, *(cluster.runs[stop.job].nodes if stop.job in cluster.runs else ())]
-        self.occupancy, self.usage = Occupancy(cluster, nodes), Usage(cluster)
+        self.occupancy, self.usage = Occupancy(cluster, nodes), TenantUsage(cluster)
 
     def check(self, decision: Decision) -> None:
         match decision:
@@ -184,7 +184,9 @@ class _Verifier:
             case PreemptionReason.RECLAIM if not victim.total_gpus:
                 is_allowed = is_within_guarantee and not (is_teammate and victim.tier.priority > job.tier.priority)
             case PreemptionReason.RECLAIM:
-                non_borrowing = usage.held(victim.tenant, Measure(pool=usage.quota_pool(pool), only_non_borrowing=True))
+                non_borrowing = usage.held(
+                    victim.tenant, UsageKey(pool=usage.quota_pool(pool), only_non_borrowing=True)
+                )
                 is_reclaimable = victim.tier.preemptible or non_borrowing + usage.slack > usage.guarantee(
                     victim.tenant, pool
                 )
@@ -197,7 +199,7 @@ class _Verifier:
 
     def _is_entitled(self, job: Job, pool: str) -> bool:
         usage = self.usage
-        gpus = Measure(pool=usage.quota_pool(pool), only_non_borrowing=not job.tier.can_borrow)
+        gpus = UsageKey(pool=usage.quota_pool(pool), only_non_borrowing=not job.tier.can_borrow)
         after = usage.held(job.tenant, gpus) + usage.amount(job, pool, gpus)
         return after <= usage.guarantee(job.tenant, pool) + usage.slack
 
@@ -217,7 +219,7 @@ class _Verifier:
         usage = self.usage
         teams = {run.job.tenant: run.job for run in reclaimed if run.job.total_gpus}
         for name in {self._branches(job, victim)[0][-1] for victim in teams.values()}:
-            yield usage.used(name, pool) + usage.amount(job, pool, Measure()) - usage.guarantee(name, pool)
+            yield usage.used(name, pool) + usage.amount(job, pool, UsageKey()) - usage.guarantee(name, pool)
 
     def _is_fair(self, job: Job, victim: Run) -> bool:
         """Returns whether the job's branch of the tree would borrow no more, for its weight, than the victim's."""
@@ -227,7 +229,7 @@ class _Verifier:
             return max(0, usage.used(name, pool) + more - usage.guarantee(name, pool)) / usage.quota(name, pool).weight
 
         ours, theirs = self._branches(job, victim.job)
-        return share(ours[-1], usage.amount(job, pool, Measure())) <= share(theirs[-1], 0) + usage.slack
+        return share(ours[-1], usage.amount(job, pool, UsageKey())) <= share(theirs[-1], 0) + usage.slack
 
     def _is_needed(self, job: Job, victim: Run, move: Hold | None, reclaimed: list[Run]) -> bool:
         """Returns whether a node or a quota would be exceeded if this victim stayed, and all else went as planned."""

@@ -9,7 +9,7 @@ from scheduling.engine.types import Job, Overspent, Quota, Run, Tenant
 from scheduling.engine.verify.inputs import ClusterState, Placed, runs_and_holds
 
 
-class Measure(NamedTuple):
+class UsageKey(NamedTuple):
     """Selects one sum over a tenant's jobs: a resource, and the jobs that count."""
 
     resource: str = "gpus"  # as charged, so that a slice is a part of one
@@ -19,7 +19,7 @@ class Measure(NamedTuple):
     in_namespace: bool = False  # as a ResourceQuota counts it
 
 
-class Usage:
+class TenantUsage:
     """Each tenant's usage. A sum is computed on first use, and then kept up to date."""
 
     def __init__(self, cluster: ClusterState) -> None:
@@ -29,7 +29,7 @@ class Usage:
         self._placed: dict[str, list[Placed]] = defaultdict(list)  # by team
         for placed in runs_and_holds(cluster):
             self._placed[placed.job.tenant].append(placed)
-        self._sums: dict[str, dict[Measure, list[float]]] = defaultdict(dict)  # of those running, stopping and held
+        self._sums: dict[str, dict[UsageKey, list[float]]] = defaultdict(dict)  # of those running, stopping and held
         self._committed: dict[str | None, dict[str, float]] = defaultdict(dict)  # by tenant, then pool
         self._widest: dict[str, int] = {}
         self._sizes: dict[str, tuple[int, int]] = {}
@@ -44,8 +44,8 @@ class Usage:
         self._committed.pop(None, None)
         for tenant in self.lineage(placed.job.tenant):
             self._committed.pop(tenant.name, None)
-            for measure, sums in self._sums[tenant.name].items():
-                sums[_state(placed)] += sign * self.amount(placed.job, placed.pool, measure)
+            for key, sums in self._sums[tenant.name].items():
+                sums[_state(placed)] += sign * self.amount(placed.job, placed.pool, key)
 
     def lineage(self, team: str) -> list[Tenant]:
         """Returns the team and the departments above it, the nearest first."""
@@ -58,9 +58,9 @@ class Usage:
         """Returns the pool whose quotas hold for this pool or flavor."""
         return self.pools[pool].flavor_of or pool
 
-    def amount(self, job: Job, pool: str, measure: Measure) -> float:
+    def amount(self, job: Job, pool: str, key: UsageKey) -> float:
         """Returns what the job, in this pool or flavor, adds to a sum."""
-        resource, quota_pool, owner, only_non_borrowing, in_namespace = measure
+        resource, quota_pool, owner, only_non_borrowing, in_namespace = key
         flavor = self.pools[pool]
         if (quota_pool and quota_pool != (flavor.flavor_of or pool)) or (owner and owner != job.owner):
             return 0
@@ -77,14 +77,14 @@ class Usage:
             return job.gpu_workers * self._widest_node(pool) * flavor.cost
         return job.total_gpus * flavor.cost
 
-    def held(self, tenant: str, measure: Measure, *, stopping: bool = False, holds: bool = True) -> float:
+    def held(self, tenant: str, key: UsageKey, *, stopping: bool = False, holds: bool = True) -> float:
         """Returns a tenant's sum over its running jobs, optionally with its terminating jobs and its holds."""
-        running, terminating, promised = self._sums_of(tenant, measure)
+        running, terminating, promised = self._sums_of(tenant, key)
         return running + terminating * stopping + promised * holds
 
     def used(self, tenant: str, pool: str) -> float:
         """Returns the GPUs of a tenant's running jobs and holds in a pool."""
-        return self.held(tenant, Measure(pool=self.quota_pool(pool)))
+        return self.held(tenant, UsageKey(pool=self.quota_pool(pool)))
 
     def quota(self, tenant: str, pool: str) -> Quota:
         own = self.tenants[tenant].quotas.get(self.quota_pool(pool))
@@ -98,19 +98,19 @@ class Usage:
 
     def excesses(self, job: Job, pool: str, *, stopping: bool, holds: bool) -> Iterator[tuple[float, str]]:
         """Yields the amount by which the job would exceed each quota rule that applies to it, and the rule's name."""
-        for tenant, measure, most, rule in self._bounds(job, pool):
-            if (more := self.amount(job, pool, measure)) or most < 0:
-                counts_stopping = stopping and not measure.only_non_borrowing
+        for tenant, key, most, rule in self._bounds(job, pool):
+            if (more := self.amount(job, pool, key)) or most < 0:
+                counts_stopping = stopping and not key.only_non_borrowing
                 yield (
-                    self.held(tenant, measure, stopping=counts_stopping, holds=holds) + more - most,
+                    self.held(tenant, key, stopping=counts_stopping, holds=holds) + more - most,
                     f"{rule} of {tenant}",
                 )
         if holds and self.quota_pool(pool) in self._pools_with_lend_limits:
             yield from self._past_what_is_lent(job, pool)
 
-    def _bounds(self, job: Job, pool: str) -> Iterator[tuple[str, Measure, float, str]]:
+    def _bounds(self, job: Job, pool: str) -> Iterator[tuple[str, UsageKey, float, str]]:
         """Yields each bound's tenant, the sum that it bounds, the most that it allows (-1: no start), and its name."""
-        gpus = Measure(pool=self.quota_pool(pool))
+        gpus = UsageKey(pool=self.quota_pool(pool))
         has_gpus = self.amount(job, pool, gpus) > 0
         if self.quota(job.tenant, pool).limit == 0:
             yield job.tenant, gpus, -1, "the lack of quota"
@@ -125,17 +125,17 @@ class Usage:
                 yield name, gpus, most, "the budget" if quota.overspent else "the idle GPUs"
             for resource, limit in (("cpu", tenant.cpu_limit), ("memory", tenant.memory_limit)):
                 if limit is not None:
-                    yield name, Measure(resource), limit, f"the cap on {resource}"
+                    yield name, UsageKey(resource), limit, f"the cap on {resource}"
             for cap in (tenant.person_limit, tenant.lead_caps.get(job.owner, tenant.lead_caps.get(None))):
                 if cap is not None and job.owner:
-                    yield name, Measure(owner=job.owner), cap, "the cap per person"
+                    yield name, UsageKey(owner=job.owner), cap, "the cap per person"
             for resource, room in tenant.namespace_room.items():
-                yield name, Measure(resource, in_namespace=True), max(0, room), f"the namespace's room for {resource}"
+                yield name, UsageKey(resource, in_namespace=True), max(0, room), f"the namespace's room for {resource}"
 
     def _past_what_is_lent(self, job: Job, pool: str) -> Iterator[tuple[float, str]]:
         """Yields the job's excess over each limit, with idle GPUs that tenants do not lend counted as used."""
         quota_pool = self.quota_pool(pool)
-        more = wanted = self.amount(job, pool, Measure())
+        more = wanted = self.amount(job, pool, UsageKey())
         for tenant in self.lineage(job.tenant):
             before, limit = self._committed_by(tenant.name, quota_pool), self.quota(tenant.name, pool).limit
             if limit is not None and more > self.slack:
@@ -165,15 +165,15 @@ class Usage:
         lend_limit = self.quota(tenant, quota_pool).lend_limit
         return 0 if lend_limit is None else max(0, self.guarantee(tenant, quota_pool) - lend_limit)
 
-    def _sums_of(self, tenant: str, measure: Measure) -> list[float]:
-        if measure not in self._sums[tenant]:
+    def _sums_of(self, tenant: str, key: UsageKey) -> list[float]:
+        if key not in self._sums[tenant]:
             sums = [0.0, 0.0, 0.0]
             for placed in self._placed[tenant]:
-                sums[_state(placed)] += self.amount(placed.job, placed.pool, measure)
+                sums[_state(placed)] += self.amount(placed.job, placed.pool, key)
             for child in self._children[tenant]:
-                sums = [mine + theirs for mine, theirs in zip(sums, self._sums_of(child, measure), strict=True)]
-            self._sums[tenant][measure] = sums
-        return self._sums[tenant][measure]
+                sums = [mine + theirs for mine, theirs in zip(sums, self._sums_of(child, key), strict=True)]
+            self._sums[tenant][key] = sums
+        return self._sums[tenant][key]
 
     def _promised(self, tenant: str, quota_pool: str) -> int:
         own = self.tenants[tenant].quotas.get(quota_pool)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from scheduling.manifests.desired import DesiredTier, ManifestOptions, Tenancy
+from scheduling.manifests.desired import ClusterOptions, DesiredTier, Tenancy
 from scheduling.manifests.names import TIER, metadata, tier_name
 from scheduling.manifests.tenancy.kueue import kueue_manifests
 from scheduling.manifests.tenancy.namespace import namespace_manifests
@@ -12,7 +12,7 @@ from scheduling.manifests.tenancy.volcano import volcano_manifests
 from scheduling.pods import Manifest
 
 
-def cluster_manifests(tenancy: Tenancy, options: ManifestOptions) -> Iterator[Manifest]:
+def cluster_manifests(tenancy: Tenancy, options: ClusterOptions) -> Iterator[Manifest]:
     """Yields every object that the tenancy needs in a cluster, each after those that it refers to."""
     yield from policy_manifests(options.owner, options.queueing, tenancy.gpu_resources)
     yield from pod_security_manifests(tenancy, options.owner)

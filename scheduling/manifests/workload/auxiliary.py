@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import ceil
 
-from scheduling.manifests.desired import AuxiliaryObjects, Endpoint, TeamWorkers
+from scheduling.manifests.desired import AuxiliaryObjects, JobEndpoint, TeamWorkers
 from scheduling.manifests.names import JOB, OWNER, RUN, metadata, service_name
 from scheduling.pods import Manifest
 from scheduling.pods.pod_sets import COMPLETION_INDEX
@@ -54,7 +54,7 @@ def _budget(owner: str, team: TeamWorkers, name: str, least: int, selector: list
     }
 
 
-def _service(endpoint: Endpoint, owner: str) -> Manifest:
+def _service(endpoint: JobEndpoint, owner: str) -> Manifest:
     """Returns a job's Service, which outlives each attempt so that clients keep one address.
 
     Only one worker is behind it, as a gang is one server.

@@ -20,7 +20,7 @@ from scheduling.manifests.tenancy import kueue, volcano
 from scheduling.pods import Manifest, train_jobs
 from scheduling.pods.kinds import JOB_KINDS, RAY_JOB, TRAIN_JOB, VOLCANO_JOB, JobKind
 from scheduling.pods.merge import merged
-from scheduling.pods.pod_sets import RAY_AUTOSCALER, PodSet
+from scheduling.pods.pod_sets import RAY_AUTOSCALER, ManifestPodSet
 from tenants.formats.labels import HOSTNAME
 
 KUEUE_GATES = (kueue.GATE, "kueue.x-k8s.io/topology")
@@ -44,7 +44,9 @@ def parse_object_reference(reference: str) -> tuple[JobKind, str] | None:
     return (kind, name) if kind and kind.operator else None
 
 
-def with_gate(template: Manifest, kind: JobKind, workload: Workload, role: PlacedRole, pod_set: PodSet) -> Manifest:
+def with_gate(
+    template: Manifest, kind: JobKind, workload: Workload, role: PlacedRole, pod_set: ManifestPodSet
+) -> Manifest:
     """Returns a role's template with the gate behind which its pods wait to be pinned."""
     notes = {OBJECT: object_reference(kind, workload)}
     if kind is VOLCANO_JOB:  # Kueue does not know this kind, and would queue each of its pods as a job

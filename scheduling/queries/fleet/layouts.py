@@ -10,7 +10,7 @@ from tenants.hardware.mig_layouts import Layout, Mix, describe_devices, describe
 
 
 @dataclass(frozen=True)
-class Cell:
+class SliceCell:
     """Adjacent memory slices of a card that belong to one MIG instance. The profile is empty if they are unused."""
 
     profile: str
@@ -23,7 +23,7 @@ class Drawing:
     """The picture of `count` cards that have the same layout. A whole or time-sliced card has no cells."""
 
     text: str
-    cells: tuple[Cell, ...] = ()
+    cells: tuple[SliceCell, ...] = ()
     count: int = 1
     is_shared: bool = False
 
@@ -50,9 +50,12 @@ def draw_card(card: Card | None, mix: Mix, count: int = 1) -> Drawing:
         return Drawing(describe_mix(mix), count=count)
     cells, end = [], 0
     for profile, start in legal_mixes(card)[mix]:
-        cells += [*[Cell("", 1)] * (start - end), Cell(profile.name, profile.memory_slices, profile.compute_slices)]
+        cells += [
+            *[SliceCell("", 1)] * (start - end),
+            SliceCell(profile.name, profile.memory_slices, profile.compute_slices),
+        ]
         end = start + profile.memory_slices
-    return Drawing(describe_mix(mix), (*cells, *[Cell("", 1)] * (card.memory_slices - end)), count)
+    return Drawing(describe_mix(mix), (*cells, *[SliceCell("", 1)] * (card.memory_slices - end)), count)
 
 
 def draw_layout(model: str, layout: Layout | None) -> list[Drawing]:

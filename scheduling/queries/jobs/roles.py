@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from scheduling.models import Attempt, Job
 from scheduling.pods.requests import main_container, pod_requests
-from scheduling.pods.roles import Role
+from scheduling.pods.roles import RoleTemplate
 from scheduling.pods.sizing import apply_pool_layer, fill_unset_resources, list_unset_resources
 from scheduling.snapshot.pod_layers import container_defaults, pool_layer, worker_defaults
 from tenants.formats.units import readable_bytes
@@ -55,7 +55,7 @@ def summarize_roles(job: Job, attempt: Attempt | None) -> list[RoleSummary]:
     return found
 
 
-def _hosts(job: Job, role: Role) -> list[str]:
+def _hosts(job: Job, role: RoleTemplate) -> list[str]:
     """Returns the host names of the role's first and last workers, or none if Fairway does not name them."""
     if job.manifest or job.source or role.template["spec"].get("hostname"):
         return []

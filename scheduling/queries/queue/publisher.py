@@ -23,7 +23,7 @@ from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Hold, Job
 from scheduling.queries.queue.reasons import (
     ESTIMATE_CPU_S,
-    Wait,
+    QueueStatus,
     explain_in_snapshot,
     explain_throttled,
     explain_waiting,
@@ -50,13 +50,13 @@ QUEUE_ENTRY_FIELDS = ("requeued_at", "tier_id", "precedence")
 # All of them are dropped after a write to one of these, so that whoever raises a quota sees its effect at once.
 POLICY_TABLES = (Cluster, Pool, Tenant, Tier, Quota, Grant, PersonCap)
 
-PENDING = Wait(
+PENDING = QueueStatus(
     "pending", "The queue is long, so its place and reason take a moment to work out.", {}, 0, estimate_is_pending=True
 )
 
 
-def get_waits(jobs: Iterable[Job], *, allow_pending: bool = False) -> dict[int, Wait]:
-    """Returns the `Wait` of each of these jobs that is waiting, by id, and asks the task to keep those published.
+def get_waits(jobs: Iterable[Job], *, allow_pending: bool = False) -> dict[int, QueueStatus]:
+    """Returns the status of each of these jobs that is waiting, by id, and asks the task to keep those published.
 
     A page passes `allow_pending`, as it refreshes itself. In a long queue it then gets `PENDING` for an unpublished
     job, which would take seconds to explain.
@@ -73,8 +73,8 @@ def get_waits(jobs: Iterable[Job], *, allow_pending: bool = False) -> dict[int, 
     return waits
 
 
-def explain_submitted(jobs: Sequence[Job]) -> dict[int, Wait]:
-    """Returns the `Wait` of jobs that have just been submitted, by id. In a burst, each is only `just_queued`."""
+def explain_submitted(jobs: Sequence[Job]) -> dict[int, QueueStatus]:
+    """Returns the status of jobs that have just been submitted, by id. In a burst, each is only `just_queued`."""
     waits = explain_throttled(jobs)
     for queued in group_queued_by_cluster(jobs).values():
         cluster = queued[0].cluster
@@ -110,7 +110,11 @@ def publish_waits(cluster: Cluster) -> None:
 
 
 def _estimate_queue(
-    snapshot: Snapshot, job_ids: Sequence[int], watched: Sequence[int], previous: Mapping[int, Wait], now: datetime
+    snapshot: Snapshot,
+    job_ids: Sequence[int],
+    watched: Sequence[int],
+    previous: Mapping[int, QueueStatus],
+    now: datetime,
 ) -> dict[int, Estimate | None]:
     """Estimates all the jobs in one search, and then each watched job alone, as its dry run did.
 
@@ -127,10 +131,12 @@ def _estimate_queue(
     return estimates | alone
 
 
-def _get_in_busy_cluster(cluster: Cluster, jobs: list[Job], is_long: bool, allow_pending: bool) -> dict[int, Wait]:
+def _get_in_busy_cluster(
+    cluster: Cluster, jobs: list[Job], is_long: bool, allow_pending: bool
+) -> dict[int, QueueStatus]:
     """Returns the jobs' published waits if all have one, and otherwise explains the jobs with few or no estimates."""
     is_single = len(jobs) == 1
-    known: dict[int, Wait] = {}
+    known: dict[int, QueueStatus] = {}
     with suppress(RedisError):
         _watch(cluster, jobs if is_long or is_single else [])  # a list makes do with the joint search's estimates
         known = _read_published(cluster, jobs)
@@ -143,7 +149,7 @@ def _get_in_busy_cluster(cluster: Cluster, jobs: list[Job], is_long: bool, allow
     return {pk: _with_estimate_from(known.get(pk), wait) for pk, wait in waits.items()}
 
 
-def _with_estimate_from(earlier: Wait | None, wait: Wait) -> Wait:
+def _with_estimate_from(earlier: QueueStatus | None, wait: QueueStatus) -> QueueStatus:
     """Returns the wait with the estimate of an earlier one, if its own is pending."""
     if earlier is None or not wait.estimate_is_pending:
         return wait
@@ -165,12 +171,12 @@ def _watch(cluster: Cluster, jobs: Sequence[Job]) -> None:
     cache.set(key, list(job_ids)[:MAX_WATCHED], WATCH_S)
 
 
-def _pack(jobs: Iterable[Job], waits: Mapping[int, Wait]) -> dict[str, Any]:
+def _pack(jobs: Iterable[Job], waits: Mapping[int, QueueStatus]) -> dict[str, Any]:
     """Returns the jobs' waits as a cache value, for `_unpack`."""
     return {"at": timezone.now(), "waits": {_queue_entry(job): vars(waits[job.pk]) for job in jobs if job.pk in waits}}
 
 
-def _read_published(cluster: Cluster, jobs: Iterable[Job]) -> dict[int, Wait]:
+def _read_published(cluster: Cluster, jobs: Iterable[Job]) -> dict[int, QueueStatus]:
     """Returns the jobs' published waits by id, unless a policy or the job's hold has changed since."""
     stored = cache.get(f"waits:published:{cluster.uid}")
     if not (waits := _unpack(stored, jobs)):
@@ -186,12 +192,12 @@ def _find_held(cluster: Cluster) -> set[int]:
     return set(Hold.objects.filter(pool__cluster=cluster).values_list("job", flat=True))
 
 
-def _unpack(stored: Mapping[str, Any] | None, jobs: Iterable[Job]) -> dict[int, Wait]:
+def _unpack(stored: Mapping[str, Any] | None, jobs: Iterable[Job]) -> dict[int, QueueStatus]:
     """Returns the waits in a cache value for those of the jobs that have not changed since, by id."""
     now = timezone.now()
     if stored is None or abs(now - stored["at"]).total_seconds() > MAX_AGE_S:
         return {}
-    waits = {job.pk: Wait(**fields) for job in jobs if (fields := stored["waits"].get(_queue_entry(job)))}
+    waits = {job.pk: QueueStatus(**fields) for job in jobs if (fields := stored["waits"].get(_queue_entry(job)))}
     return {
         pk: replace(wait, estimated_start=now) if wait.estimated_start and wait.estimated_start < now else wait
         for pk, wait in waits.items()
@@ -214,7 +220,7 @@ def _charge_submission(cluster: Cluster) -> bool:
         return False
 
 
-def _just_queued(cluster: Cluster) -> Wait:
+def _just_queued(cluster: Cluster) -> QueueStatus:
     """Returns the wait of a job submitted in a burst. Its position is the queue's length, counted once a second."""
 
     def count() -> int:
@@ -225,4 +231,4 @@ def _just_queued(cluster: Cluster) -> Wait:
     except RedisError:
         length = count()
     text = f"It has just joined a queue of about {length:,}. Read the job again for its own place and reason."
-    return Wait("just_queued", text, {"waiting": length}, length, estimate_is_pending=True)
+    return QueueStatus("just_queued", text, {"waiting": length}, length, estimate_is_pending=True)

@@ -34,7 +34,7 @@ Estimates = Mapping[int, Estimate | None]
 
 
 @dataclass(frozen=True)
-class Wait:
+class QueueStatus:
     """A waiting job's pending reason (`code`, `text` and `figures`), queue position and start estimate."""
 
     code: str
@@ -46,8 +46,8 @@ class Wait:
     estimate_is_pending: bool = False  # if false, a missing estimate means that no start is in sight
 
 
-def explain_waiting(jobs: Iterable[Job], *, estimate_cpu_s: float | None = None) -> dict[int, Wait]:
-    """Returns the current `Wait` of each of these jobs that is waiting, by id.
+def explain_waiting(jobs: Iterable[Job], *, estimate_cpu_s: float | None = None) -> dict[int, QueueStatus]:
+    """Returns the current `QueueStatus` of each of these jobs that is waiting, by id.
 
     `estimate_cpu_s` cuts the search for start estimates short, as in `search_estimates`.
     """
@@ -69,8 +69,8 @@ def group_queued_by_cluster(jobs: Iterable[Job]) -> dict[int, list[Job]]:
     return queued
 
 
-def explain_throttled(jobs: Iterable[Job]) -> dict[int, Wait]:
-    """Returns the `Wait` of each of these jobs that is behind its sweep's cap, with its position in that sweep."""
+def explain_throttled(jobs: Iterable[Job]) -> dict[int, QueueStatus]:
+    """Returns the status of each of these jobs that is behind its sweep's cap, with its position in that sweep."""
     sweep_ids = {job.pk: job.sweep_id for job in jobs if job.state == Job.State.WAITING and job.throttled}
     if not sweep_ids:
         return {}
@@ -82,7 +82,7 @@ def explain_throttled(jobs: Iterable[Job]) -> dict[int, Wait]:
         if job_id in sweep_ids:
             place = f"it is behind {ahead:,} more" if ahead else "it is next"
             text = f"Its sweep runs {cap} at a time, and {place}."
-            waits[job_id] = Wait("sweep_cap", text, {"max_running": cap or 0, "ahead": ahead}, ahead + 1)
+            waits[job_id] = QueueStatus("sweep_cap", text, {"max_running": cap or 0, "ahead": ahead}, ahead + 1)
     return waits
 
 
@@ -104,16 +104,16 @@ def search_estimates(
 
 def explain_in_snapshot(
     cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[int], estimates: Estimates, now: datetime
-) -> dict[int, Wait]:
-    """Returns the `Wait` of each of these jobs that is waiting in the snapshot, by id."""
+) -> dict[int, QueueStatus]:
+    """Returns the status of each of these jobs that is waiting in the snapshot, by id."""
     waits = explain_capacity(cluster, snapshot, job_ids, estimates, now)
     blocked = _find_blocked(cluster, waits, now)
-    return waits | {pk: Wait(reason.code, reason.text, {}, waits[pk].position) for pk, reason in blocked.items()}
+    return waits | {pk: QueueStatus(reason.code, reason.text, {}, waits[pk].position) for pk, reason in blocked.items()}
 
 
 def explain_capacity(
     cluster: Cluster, snapshot: Snapshot, job_ids: Iterable[int], estimates: Estimates, now: datetime
-) -> dict[int, Wait]:
+) -> dict[int, QueueStatus]:
     """Returns why these jobs lack nodes or quota: the engine's reasons, with upcoming grants and scale-ups added."""
     waits = _ask_engine(snapshot, job_ids, estimates, now.timestamp())
     waits |= _mention_upcoming_grants(cluster, snapshot, waits, now)
@@ -125,7 +125,7 @@ def explain_capacity(
         if reason.code == "scaling_up" or (
             start and asks_in_s is not None and (start - now).total_seconds() > asks_in_s
         ):
-            waits[job_id] = Wait(reason.code, reason.text, reason.figures, wait.position)
+            waits[job_id] = QueueStatus(reason.code, reason.text, reason.figures, wait.position)
         else:
             waits[job_id] = replace(wait, code=reason.code, text=reason.text, figures=reason.figures)
     return waits
@@ -153,14 +153,14 @@ def get_position_pools(snapshot: Snapshot, job_ids: Iterable[int]) -> dict[int, 
     }
 
 
-def _ask_engine(snapshot: Snapshot, job_ids: Iterable[int], estimates: Estimates, now: float) -> dict[int, Wait]:
+def _ask_engine(snapshot: Snapshot, job_ids: Iterable[int], estimates: Estimates, now: float) -> dict[int, QueueStatus]:
     pools = get_position_pools(snapshot, job_ids)
     queues = {pool: positions(snapshot, pool, now) for pool in set(pools.values())}
     explainer, waits = Explainer(snapshot, now), {}
     for job_id, pool in pools.items():
         hold, estimate = snapshot.holds.get(job_id), estimates.get(job_id)
         reason = explainer.explain(hold.job if hold else snapshot.waiting[job_id])
-        waits[job_id] = Wait(
+        waits[job_id] = QueueStatus(
             reason.code,
             reason.text,
             reason.figures,
@@ -173,8 +173,8 @@ def _ask_engine(snapshot: Snapshot, job_ids: Iterable[int], estimates: Estimates
 
 
 def _mention_upcoming_grants(
-    cluster: Cluster, snapshot: Snapshot, waits: Mapping[int, Wait], now: datetime
-) -> dict[int, Wait]:
+    cluster: Cluster, snapshot: Snapshot, waits: Mapping[int, QueueStatus], now: datetime
+) -> dict[int, QueueStatus]:
     """Returns the waits for quota that a future grant may end, naming that grant. Estimates use only today's quotas."""
     over_quota = [snapshot.waiting[pk] for pk, wait in waits.items() if wait.code in QUOTA_CODES]
     upcoming = Grant.objects.unexpired(now).filter(
@@ -190,7 +190,7 @@ def _mention_upcoming_grants(
     return changed
 
 
-def _find_blocked(cluster: Cluster, waits: Mapping[int, Wait], now: datetime) -> dict[int, Reason]:
+def _find_blocked(cluster: Cluster, waits: Mapping[int, QueueStatus], now: datetime) -> dict[int, Reason]:
     """Returns the reasons that the engine cannot know: an unmanaged cluster, a preflight, or an image pull back-off.
 
     The engine sees a job that is blocked by either of the last two as backing off.

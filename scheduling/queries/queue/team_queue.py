@@ -39,7 +39,7 @@ class QueueEntry:
 
 
 @dataclass(frozen=True)
-class Victim:
+class PreemptedJob:
     """A running job that would be preempted after a reorder."""
 
     job: VisibleJob
@@ -56,7 +56,7 @@ class ReorderPreview:
     turn: int
     starts: bool
     text: str
-    stops: list[Victim]
+    stops: list[PreemptedJob]
     lower_tier_jobs: int  # the team's running jobs that it may stop later, if it does not start now
 
 
@@ -118,7 +118,7 @@ def _team_positions(snapshot: Snapshot, team: str, now: float) -> dict[int, int]
     return turns
 
 
-def _describe_victims(snapshot: Snapshot, stops: Iterable[Stop], actor: Actor, now: float) -> list[Victim]:
+def _describe_victims(snapshot: Snapshot, stops: Iterable[Stop], actor: Actor, now: float) -> list[PreemptedJob]:
     reasons = {stop.job: stop.reason.value for stop in stops}
     found = []
     for victim in Job.objects.filter(pk__in=reasons).select_related("tenant"):
@@ -128,5 +128,5 @@ def _describe_victims(snapshot: Snapshot, stops: Iterable[Stop], actor: Actor, n
             if seen.id
             else (None, None)
         )
-        found.append(Victim(seen, owner, reasons[victim.pk], unsaved_s))
+        found.append(PreemptedJob(seen, owner, reasons[victim.pk], unsaved_s))
     return found

@@ -8,7 +8,7 @@ import polars as pl
 from polars import col
 
 from scheduling.models import Attempt
-from scheduling.reports.scope import Scope
+from scheduling.reports.scope import ReportScope
 from tenants.models import Tenant
 
 
@@ -39,7 +39,7 @@ class TeamPreemptions:
         return self.evicted / self.runs if self.runs else 0
 
 
-def group_preemptions(scope: Scope, runs: pl.DataFrame) -> list[PreemptionGroup]:
+def group_preemptions(scope: ReportScope, runs: pl.DataFrame) -> list[PreemptionGroup]:
     """Groups the preemptions that ended these attempts inside the period, with the most frequent first."""
     tenants = Tenant.objects.in_bulk()
     rows = (
@@ -58,7 +58,7 @@ def group_preemptions(scope: Scope, runs: pl.DataFrame) -> list[PreemptionGroup]
 
 
 def count_team_preemptions(
-    scope: Scope, runs: pl.DataFrame, groups: Sequence[PreemptionGroup]
+    scope: ReportScope, runs: pl.DataFrame, groups: Sequence[PreemptionGroup]
 ) -> list[TeamPreemptions]:
     """Adds up the groups for each team that ran or preempted anything, with the highest rate first."""
     attempts = Counter(dict(runs.lazy().group_by("team").len().collect().iter_rows()))

@@ -19,7 +19,7 @@ from scheduling.reports.fairness.preemptions import (
 )
 from scheduling.reports.fairness.resources_per_gpu import ResourcesPerGpu, measure_resources_per_gpu
 from scheduling.reports.fairness.shares import Share, measure_shares
-from scheduling.reports.scope import Scope, read_scope
+from scheduling.reports.scope import ReportScope, read_scope
 from tenants.actor import Actor
 from tenants.specs.base import StrictSerializer, validated
 
@@ -45,7 +45,7 @@ class StopsSpec(FairnessSpec):
 class FairnessReport:
     """The four tables of the fairness report."""
 
-    scope: Scope
+    scope: ReportScope
     shares: Sequence[Share]
     evictions: Sequence[TeamPreemptions]
     resources_per_gpu: Sequence[ResourcesPerGpu]
@@ -89,6 +89,6 @@ def list_stops(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> At
     return stops.select_related("job", "tenant", "pool", "stopped_for__tenant").order_by("-ended_at", "-pk")
 
 
-def _read_admin_scope(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> Scope:
+def _read_admin_scope(parameters: Mapping[str, Any], actor: Actor, now: datetime) -> ReportScope:
     actor.require_admin()
     return read_scope(parameters, actor, now)

@@ -11,7 +11,7 @@ from scheduling.models import Job, Node
 from scheduling.reports.archive.tables import NAME
 from scheduling.reports.fairness.shares import TOLERANCE
 from scheduling.reports.intervals import microseconds
-from scheduling.reports.scope import Scope
+from scheduling.reports.scope import ReportScope
 from tenants.models import Pool, Tenant
 
 
@@ -45,7 +45,7 @@ class ResourcesPerGpu:
         return max(self.cpu_ratio, self.memory_ratio) > 1 + TOLERANCE
 
 
-def measure_resources_per_gpu(scope: Scope, runs: pl.DataFrame) -> list[ResourcesPerGpu]:
+def measure_resources_per_gpu(scope: ReportScope, runs: pl.DataFrame) -> list[ResourcesPerGpu]:
     """Returns the figures of each team and pool, with the highest ratio first. A pool with no nodes is left out."""
     period, pools = scope.period, Pool.objects.in_bulk(field_name="name")
     length = microseconds(pl.min_horizontal("until", period.end) - pl.max_horizontal("since", period.start))

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from scheduling.reports.history import load_guarantees
 from scheduling.reports.intervals import compute_mean_gpus
 from scheduling.reports.period import Period
-from scheduling.reports.scope import EPOCH, Scope
+from scheduling.reports.scope import EPOCH, ReportScope
 from tenants.models import Grant, PastQuota, Pool, Quota, Tenant
 from tenants.models.history import terms_without_quota
 from tenants.queries.effective_quotas import QuotaKey
@@ -64,7 +64,7 @@ class Share:
         return "over" if self.held > self.entitled else "under"
 
 
-def measure_shares(scope: Scope, runs: pl.DataFrame) -> list[Share]:
+def measure_shares(scope: ReportScope, runs: pl.DataFrame) -> list[Share]:
     """Returns the share of each tenant that asked for GPUs, with the furthest from its entitlement first.
 
     It is for admins only, since every tenant's use enters each entitlement.

@@ -8,7 +8,7 @@ import re
 from scheduling.pods import Manifest
 from scheduling.pods.fields import Field
 from scheduling.pods.merge import merged
-from scheduling.pods.pod_sets import PodSet
+from scheduling.pods.pod_sets import ManifestPodSet
 from scheduling.specs.jobs import MAX_RETRIES
 from scheduling.specs.manifests.source import SourceObject, list_containers
 from tenants.formats.labels import LABEL_VALUE
@@ -86,7 +86,7 @@ def is_service(written: SourceObject, pod_spec: Field, retries: int) -> bool:
     return bool(policy.value == "Always")
 
 
-def build_pod_template(pod_set: PodSet, job: Manifest) -> Manifest:
+def build_pod_template(pod_set: ManifestPodSet, job: Manifest) -> Manifest:
     """Returns the template of the pods that Fairway creates, with the labels or host name that Kubernetes would add."""
     layer: Manifest = {"spec": {"restartPolicy": "Never"}}
     if job["kind"] == "Job" and re.fullmatch(LABEL_VALUE, name := job["metadata"].get("name") or ""):

@@ -10,7 +10,7 @@ from scheduling.engine.types import MAX_ROLES, MAX_WORKERS
 from scheduling.pods import Manifest
 from scheduling.pods.fields import Field, Path, put
 from scheduling.pods.kinds import JOB, POD, POD_GROUP, JobKind
-from scheduling.pods.pod_sets import PodSet
+from scheduling.pods.pod_sets import ManifestPodSet
 from scheduling.pods.requests import accelerators, main_container, named_requests
 from scheduling.pods.roles import RoleEntry, build_role_entry, slice_fields
 from scheduling.specs.manifests.batch_jobs import build_pod_template
@@ -30,7 +30,7 @@ class PodTemplates:
     kind: JobKind
     gpu_resources: Sequence[str]  # the names that pools give their GPUs, with that of the job's own pools first
 
-    def pod_sets(self) -> list[PodSet]:
+    def pod_sets(self) -> list[ManifestPodSet]:
         return self.kind.pod_sets(self.job.value)
 
     def written(self) -> list[Field]:

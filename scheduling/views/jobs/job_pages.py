@@ -30,7 +30,7 @@ from scheduling.queries.jobs.preemptions import get_work_at_risk
 from scheduling.queries.jobs.results import get_latest_failure
 from scheduling.queries.jobs.roles import summarize_roles
 from scheduling.queries.queue.publisher import get_waits
-from scheduling.queries.queue.reasons import Wait
+from scheduling.queries.queue.reasons import QueueStatus
 from scheduling.specs.jobs import JobSpec
 from scheduling.views.jobs.attempts import AttemptSummary, latest_interruption, sum_attempts, summarize_attempts
 from scheduling.views.jobs.confirmation import question_listing_jobs
@@ -52,7 +52,7 @@ class JobRow:
 
     job: Job
     attempt: Attempt | None  # the live one
-    wait: Wait | None
+    wait: QueueStatus | None
 
 
 def job_rows(jobs: Iterable[Job]) -> list[JobRow]:

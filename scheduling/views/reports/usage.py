@@ -20,7 +20,7 @@ from scheduling.reports.records import with_job_names
 from scheduling.reports.scope import (
     CAUSES,
     DEFAULT_PERIOD,
-    Scope,
+    ReportScope,
     ScopeSpec,
     UsageSpec,
     WaitsSpec,
@@ -41,10 +41,10 @@ TABS = {name: HEADINGS[name] for name in ("tenant", "person", "pool", "tier", "s
 SPECS: dict[str, type[ScopeSpec]] = {"usage": UsageSpec, "waits": WaitsSpec}
 CONTROLS = ("period", "start", "end", "pool", "tenant", "tier", "size")  # other filters come from links
 
-Figures = Callable[[HttpRequest, Scope, Links], dict[str, Any]]
+Figures = Callable[[HttpRequest, ReportScope, Links], dict[str, Any]]
 
 
-def _usage(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
+def _usage(request: HttpRequest, scope: ReportScope, links: Links) -> dict[str, Any]:
     usage, by = measure_usage(scope), _tab(request, scope)
     rows = usage_rows(usage, by, links)
     budgets = [
@@ -58,7 +58,7 @@ def _usage(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
     return found | {"by": by, "heading": TABS[by], "rows": rows, "page": _paged(request, rows)}
 
 
-def _waits(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
+def _waits(request: HttpRequest, scope: ReportScope, links: Links) -> dict[str, Any]:
     waits, by = measure_waits(scope), _tab(request, scope)
     rows = wait_rows(waits, by, links)
     found = {"waits": waits, "by": by, "heading": TABS[by], "rows": rows, "page": _paged(request, rows)}
@@ -72,13 +72,13 @@ def _waits(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
     return found
 
 
-def _usage_jobs(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
+def _usage_jobs(request: HttpRequest, scope: ReportScope, links: Links) -> dict[str, Any]:
     usage = measure_usage(scope)
     page = _paged(request, usage.jobs)
     return {"usage": usage, "page": page, "rows": list(with_job_names(list(page), scope))}
 
 
-def _waits_jobs(request: HttpRequest, scope: Scope, links: Links) -> dict[str, Any]:
+def _waits_jobs(request: HttpRequest, scope: ReportScope, links: Links) -> dict[str, Any]:
     waits = measure_waits(scope)
     page = _paged(request, waits.each)
     return {"waits": waits, "page": page, "rows": list(with_job_names(list(page), scope))}
@@ -120,7 +120,7 @@ def report(request: HttpRequest, subject: str, template: str, figures: Figures) 
 
 @require_safe
 def export(
-    request: HttpRequest, spec: type[ScopeSpec], write: Callable[[Scope], StreamingHttpResponse]
+    request: HttpRequest, spec: type[ScopeSpec], write: Callable[[ReportScope], StreamingHttpResponse]
 ) -> StreamingHttpResponse:
     """Streams a report's table as CSV."""
     return write(read_scope(as_parameters(_query_params(request, spec)), actor_of(request), timezone.now(), spec))
@@ -139,7 +139,7 @@ def _chips(params: Mapping[str, str]) -> list[tuple[str, str, str]]:
     ]
 
 
-def _tab(request: HttpRequest, scope: Scope) -> str:
+def _tab(request: HttpRequest, scope: ReportScope) -> str:
     params = request.GET.get("by", "")
     return params if params in TABS else "person" if scope.tenant and scope.tenant.is_team else "tenant"
 

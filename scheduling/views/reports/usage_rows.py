@@ -12,7 +12,7 @@ from django.utils.http import urlencode
 from scheduling.reports.gpu_hours import GpuHours
 from scheduling.reports.labels import SIZES, describe_label
 from scheduling.reports.period import Step
-from scheduling.reports.scope import CAUSES, Scope
+from scheduling.reports.scope import CAUSES, ReportScope
 from scheduling.reports.usage import Usage
 from scheduling.reports.waits import WaitFigures, Waits
 from tenants.formats.time_zones import format_local_minute
@@ -29,7 +29,7 @@ class Links:
 
     subject: str
     params: Mapping[str, str]
-    scope: Scope
+    scope: ReportScope
     narrowing: Mapping[str, str] = field(default_factory=dict)
     tab: str = ""  # carried to the list of jobs, for the way back
 
@@ -54,7 +54,7 @@ class Links:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     """One row of a usage or wait table."""
 
     label: str
@@ -67,13 +67,13 @@ class Row:
     causes: Mapping[str, float] | None = None
 
 
-def usage_rows(usage: Usage, by: str, links: Links) -> list[Row]:
+def usage_rows(usage: Usage, by: str, links: Links) -> list[TableRow]:
     if by == "time":
         return [replace(row, hours=used) for row, used in zip(_times(links), usage.over_time, strict=True)][::-1]
     return [replace(_row(by, group.names[0], links), hours=group.total, jobs=group.jobs) for group in usage.by(by)]
 
 
-def wait_rows(waits: Waits, by: str, links: Links) -> list[Row]:
+def wait_rows(waits: Waits, by: str, links: Links) -> list[TableRow]:
     if by == "time":
         buckets = zip(_times(links), waits.over_time, waits.causes_over_time, strict=True)
         return [replace(row, to_start=figures, causes=causes) for row, figures, causes in buckets][::-1]
@@ -104,19 +104,19 @@ def draft_request_reason(waits: Waits, usage: Usage) -> str:
     return "\n".join(lines)
 
 
-def _row(dimension: str, name: str, links: Links) -> Row:
+def _row(dimension: str, name: str, links: Links) -> TableRow:
     teams = links.scope.teams.values() if dimension == "tenant" else ()
     team = next((team for team in teams if team.name == name), None)
     if team and team.pk in links.scope.spans and links.scope.tenant not in (None, team):
         links = links.narrowed(department=str(links.scope.tenant))  # the team has not always been under it
-    return Row(describe_label(dimension, name), links.narrowed(**{dimension: name}), team)
+    return TableRow(describe_label(dimension, name), links.narrowed(**{dimension: name}), team)
 
 
-def _times(links: Links) -> Iterator[Row]:
+def _times(links: Links) -> Iterator[TableRow]:
     period = links.scope.period
     written = "D j M Y" if period.step is Step.DAY else "D j M, H:i T"
     for start, end in period.buckets:
-        yield Row(dateformat.format(timezone.localtime(start), written), links.narrowed(**_between(start, end)))
+        yield TableRow(dateformat.format(timezone.localtime(start), written), links.narrowed(**_between(start, end)))
 
 
 def _between(start: datetime, end: datetime) -> dict[str, str]:

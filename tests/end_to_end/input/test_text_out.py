@@ -20,7 +20,7 @@ from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.actions.jobs.templates import save_template
 from scheduling.control.reconcile import build_workload
 from scheduling.control.tenants.tenancy import load_desired_tenancy
-from scheduling.manifests.desired import ManifestOptions
+from scheduling.manifests.desired import ClusterOptions
 from scheduling.manifests.names import JOB_NAME
 from scheduling.manifests.serialization import as_yaml, as_yaml_stream
 from scheduling.manifests.tenancy.cluster import cluster_manifests
@@ -175,7 +175,7 @@ def test_stored_text_stays_text_in_manifests(world, text):
     assert "onmark" not in str([pod["metadata"], written["metadata"]["labels"]])
 
     for queueing in ("native", "kueue", "volcano"):
-        dialect = ManifestOptions("owner", queueing, "model", ("block", "rack"))
+        dialect = ClusterOptions("owner", queueing, "model", ("block", "rack"))
         objects = list(cluster_manifests(load_desired_tenancy(job.cluster, world.clock.now), dialect))
         assert list(yaml.safe_load_all(as_yaml_stream(objects))) == objects
         assert {each["kind"] for each in objects if "onmark" in str(each)} == {"RoleBinding"}  # whose subject it is

@@ -1,7 +1,7 @@
 """Which of a pool's pod settings are grants, and that a job cannot use those of the pool's own containers."""
 
 from scheduling.manifests.tenancy.grants import find_grants
-from scheduling.pods.roles import Role
+from scheduling.pods.roles import RoleTemplate
 from scheduling.pods.sizing import PoolLayer, apply_pool_layer
 
 DAEMON = {"name": "daemon", "image": "example.com/daemon", "securityContext": {"privileged": True}}
@@ -14,6 +14,6 @@ def test_a_pod_that_baseline_allows_grants_nothing():
 
 def test_a_job_adds_nothing_to_a_container_of_the_pools_own():
     containers = [{"name": "worker", "image": "train"}, {"name": "daemon", "image": "mine", "command": ["sh"]}]
-    role = Role("worker", 1, 8, {"spec": {"containers": containers}})
+    role = RoleTemplate("worker", 1, 8, {"spec": {"containers": containers}})
     template = apply_pool_layer(role, PoolLayer(pod={"spec": {"containers": [DAEMON]}}))
     assert template["spec"]["containers"][1:] == [DAEMON]

@@ -5,7 +5,7 @@ from statistics import median
 
 import pytest
 
-from scheduling.simulator.generate import DAY, HOUR, Team, example_trace, workload
+from scheduling.simulator.generate import DAY, HOUR, TeamProfile, example_trace, workload
 from scheduling.simulator.trace_files import read_trace, write_trace
 
 
@@ -36,12 +36,12 @@ def test_afternoons_are_busier_than_nights():
 
 
 def test_a_team_keeps_about_its_target_gpus_busy():
-    jobs = workload([Team("vision", target_gpus=100, largest_gang=16, quick_per_day=0)], 0, 30 * DAY, seed=0)
+    jobs = workload([TeamProfile("vision", target_gpus=100, largest_gang=16, quick_per_day=0)], 0, 30 * DAY, seed=0)
     assert sum(job.total_gpus * job.duration_s for job in jobs) / (30 * DAY) == pytest.approx(100, rel=0.1)
     assert max(job.total_gpus for job in jobs) == 16
 
 
 def test_a_sweep_arrives_all_at_once():
-    team = Team("speech", target_gpus=0, quick_per_day=0, sweep_gpus=48, sweeps_per_day=1)
+    team = TeamProfile("speech", target_gpus=0, quick_per_day=0, sweep_gpus=48, sweeps_per_day=1)
     jobs = workload([team], 0, 9 * DAY, seed=0)
     assert sum(job.total_gpus for job in jobs if job.submit_s < jobs[0].submit_s + 60) == 48

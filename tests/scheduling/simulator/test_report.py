@@ -6,15 +6,15 @@ from dataclasses import replace
 import pytest
 
 from scheduling.engine.explain.wording import Reason
-from scheduling.simulator.model import Attempt
+from scheduling.simulator.model import SimulatedAttempt
 from scheduling.simulator.report import write_report
 from scheduling.simulator.runner import Replay
 from tests.support.traces import GANG, SCHEDULE, SMALL, TRACE
 
 IN_TURN = Replay(
     [
-        Attempt(GANG, "all", tuple("abcd"), 0, 0, 1, 0, end_s=1000),
-        Attempt(SMALL, "all", ("a",), 1000, 1000, 1, 0, end_s=1070),
+        SimulatedAttempt(GANG, "all", tuple("abcd"), 0, 0, 1, 0, end_s=1000),
+        SimulatedAttempt(SMALL, "all", ("a",), 1000, 1000, 1, 0, end_s=1070),
     ]
 )
 

@@ -13,7 +13,7 @@ from scheduling.manifests.names import run_name
 from scheduling.pods import affinity
 from scheduling.pods.merge import MERGE_KEYS, NETWORKS, merged
 from scheduling.pods.requests import pod_requests
-from scheduling.pods.roles import Role
+from scheduling.pods.roles import RoleTemplate
 from scheduling.pods.sizing import PoolLayer, apply_pool_layer, fill_unset_resources
 from tenants.errors import Invalid
 from tenants.formats.documents import read_document, read_documents
@@ -230,7 +230,7 @@ def test_a_template_that_is_accepted_can_be_merged_sized_and_placed(path, value)
     assert check_template(layer) == layer
     pool = PoolLayer(per_gpu={"example.com/nic": "1"}, pod=layer)
     for below in ({"spec": {"containers": [{"name": "worker"}]}}, FULL):
-        role = Role("worker", 1, 1, merged(below, layer, layer))
+        role = RoleTemplate("worker", 1, 1, merged(below, layer, layer))
         template = fill_unset_resources(
             apply_pool_layer(role, pool), pool, {"cpu": 1000, "memory": 2**30}, {"cpu": 1, "memory": 1}
         )

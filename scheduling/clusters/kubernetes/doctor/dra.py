@@ -7,7 +7,7 @@ from scheduling.clusters.kubernetes.client.kinds import DEVICE_CLASSES, NODE_TOP
 from scheduling.clusters.kubernetes.client.objects import get_name
 from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.clusters.kubernetes.inventory import locality
-from scheduling.clusters.kubernetes.inventory.cards import Card, get_partitions
+from scheduling.clusters.kubernetes.inventory.cards import DraCard, get_partitions
 from scheduling.clusters.kubernetes.inventory.nodes import read_quantity
 from scheduling.manifests.workload import dra
 from scheduling.pods import Manifest
@@ -29,7 +29,7 @@ def check_dra(context: CheckContext) -> list[Finding]:
 
 
 def check_devices(
-    cards: Mapping[str, Sequence[Card]], nodes: Sequence[Manifest], classes: set[str], by_memory: bool
+    cards: Mapping[str, Sequence[DraCard]], nodes: Sequence[Manifest], classes: set[str], by_memory: bool
 ) -> Iterator[Finding]:
     """Checks the DRA driver's DeviceClasses and the cards that it publishes.
 

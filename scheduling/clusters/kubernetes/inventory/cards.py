@@ -47,7 +47,7 @@ class Device:
 
 
 @dataclass
-class Card:
+class DraCard:
     """One physical GPU with its devices.
 
     Under dynamic MIG the driver lists the whole GPU and every possible slice, and shared counters say which overlap.
@@ -90,9 +90,9 @@ class Card:
         return offered
 
 
-def cards_by_node(slices: Iterable[Manifest], nodes: Iterable[Manifest]) -> dict[str, list[Card]]:
+def cards_by_node(slices: Iterable[Manifest], nodes: Iterable[Manifest]) -> dict[str, list[DraCard]]:
     """Returns each node's cards, in the order of their device names."""
-    found: defaultdict[str, dict[str, Card]] = defaultdict(dict)
+    found: defaultdict[str, dict[str, DraCard]] = defaultdict(dict)
     for pool, specs in _list_current_pools(slices):
         counters = _read_counters((each for spec in specs for each in spec.get("sharedCounters", ())), "name")
         for spec in specs:
@@ -100,7 +100,7 @@ def cards_by_node(slices: Iterable[Manifest], nodes: Iterable[Manifest]) -> dict
                 device = Device((pool, listing["name"]), listing)
                 if device.attribute("type") in ("gpu", "mig"):
                     uuid = device.attribute("parentUUID") or device.attribute("uuid") or listing["name"]
-                    found[spec["nodeName"]].setdefault(uuid, Card(uuid, counters)).listed.append(device)
+                    found[spec["nodeName"]].setdefault(uuid, DraCard(uuid, counters)).listed.append(device)
     return {
         name: _assign_profiles(found[name].values(), node)
         for node in nodes
@@ -118,7 +118,7 @@ def to_model_label(product: str) -> str:
     return "-".join(re.sub(r"[^A-Za-z0-9._ -]", "", product).split())[:63].strip("._-")
 
 
-def _assign_profiles(cards: Iterable[Card], node: Manifest) -> list[Card]:
+def _assign_profiles(cards: Iterable[DraCard], node: Manifest) -> list[DraCard]:
     """Sorts a node's cards, and gives each the profile from the node's annotation if it supports that."""
     ordered = sorted(cards, key=lambda card: min((len(device.key[1]), device.key[1]) for device in card.listed))
     for card, profile in zip_longest(ordered, get_partitions(node)[: len(ordered)]):

@@ -16,7 +16,7 @@ PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrIma
 
 
 @dataclass(frozen=True)
-class Failure:
+class PodFailure:
     """How a pod failed."""
 
     message: str
@@ -48,7 +48,7 @@ def get_exit_time(pod: Manifest) -> datetime | None:
     return max(filter(None, map(_finished_at, _container_states(pod, "terminated"))), default=None)
 
 
-def get_failure(pod: Manifest) -> Failure | None:
+def get_failure(pod: Manifest) -> PodFailure | None:
     """Returns how a pod has failed, unless it was told to stop.
 
     It has failed once its main container has, although another container may keep it in the phase Running.
@@ -66,10 +66,10 @@ def get_failure(pod: Manifest) -> Failure | None:
             is_final = True
         if ended and ended["exitCode"] and is_final and (has_failed or _is_essential(pod, status["name"])):
             return _build_failure(pod, status["name"], ended)
-    return Failure(_describe_status(pod, pod["status"]), pod["status"].get("reason", "")) if has_failed else None
+    return PodFailure(_describe_status(pod, pod["status"]), pod["status"].get("reason", "")) if has_failed else None
 
 
-def get_crash_loop(pod: Manifest) -> Failure | None:
+def get_crash_loop(pod: Manifest) -> PodFailure | None:
     """Returns the last crash of a main container that keeps crashing, whether or not it is running just now."""
     for status in pod["status"].get("containerStatuses", ()):
         last = status.get("lastState", {}).get("terminated", {})
@@ -129,7 +129,7 @@ def _is_essential(pod: Manifest, container: str) -> bool:
     return container in (*_list_init_containers(pod), main_container_name(pod))
 
 
-def _build_failure(pod: Manifest, container: str, ended: Manifest) -> Failure:
+def _build_failure(pod: Manifest, container: str, ended: Manifest) -> PodFailure:
     code, reason = ended["exitCode"], ended.get("reason", "Error")
     cause = "" if reason == "Error" else f" ({reason})"
     if container in _list_init_containers(pod):
@@ -140,7 +140,7 @@ def _build_failure(pod: Manifest, container: str, ended: Manifest) -> Failure:
     details = " ".join(ended.get("message", "").split())
     details = details if len(details) <= MAX_DETAILS_LENGTH else f"…{details[-MAX_DETAILS_LENGTH:]}"
     message = f"{describe_pod(pod)} exited with code {code}{cause}. {details}".strip()
-    return Failure(message, reason, code, container, _finished_at(ended))
+    return PodFailure(message, reason, code, container, _finished_at(ended))
 
 
 def _finished_at(ended: Manifest) -> datetime | None:

@@ -30,7 +30,7 @@ from scheduling.manifests.workload.operator_objects import (
 )
 from scheduling.pods import Manifest
 from scheduling.pods.kinds import VOLCANO_JOB, JobKind, job_kind
-from scheduling.pods.pod_sets import PodSet
+from scheduling.pods.pod_sets import ManifestPodSet
 
 RUNTIME_NOT_CACHED = "must be created before the TrainJob"  # Trainer's webhook reads runtimes from a cache
 # An operator adds the volumes of its own claim templates, so a template may mount more than it has.
@@ -94,7 +94,7 @@ class OperatorLaunch(Launch):
         return kind
 
     @cached_property
-    def _pod_sets(self) -> dict[str, PodSet]:
+    def _pod_sets(self) -> dict[str, ManifestPodSet]:
         return {pod_set.name: pod_set for pod_set in self._kind.pod_sets(self.workload.manifest or {})}
 
     @cached_property

@@ -14,7 +14,7 @@ from scheduling.clusters.kubernetes.client.objects import (
 from scheduling.manifests.desired import Worker, Workload
 from scheduling.manifests.names import GATE, PLACED, ROLE
 from scheduling.pods import Manifest
-from scheduling.pods.pod_sets import PodSet
+from scheduling.pods.pod_sets import ManifestPodSet
 from scheduling.pods.requests import accelerators, pod_requests
 
 
@@ -29,7 +29,7 @@ def is_gated(pod: Manifest) -> bool:
 
 
 def assign_workers(
-    workload: Workload, pod_sets: Mapping[str, PodSet], pods: Sequence[Manifest]
+    workload: Workload, pod_sets: Mapping[str, ManifestPodSet], pods: Sequence[Manifest]
 ) -> Iterator[tuple[Manifest, Worker | str]]:
     """Yields each gated pod with the worker that it becomes, or with the reason why it has no place.
 
