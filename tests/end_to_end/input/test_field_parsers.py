@@ -134,7 +134,7 @@ def test_a_numeric_setting_is_refused_or_in_range(text):
         assert 0 < read_mail_server(given).port < 2**16
     with in_environment(A=text):
         with suppress(ImproperlyConfigured):
-            assert 1 <= environment.get_int("A", 1, least=1) <= 10_000
+            assert 1 <= environment.get_int("A", 1, minimum=1) <= 10_000
         with suppress(ImproperlyConfigured):
             assert 0 < environment.get_seconds("A", 1) <= 3600
 

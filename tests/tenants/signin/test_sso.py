@@ -161,7 +161,7 @@ def test_bad_settings_stop_the_start(monkeypatch):
         services.read_providers("http://id.example.com")
     monkeypatch.setenv("FAIRWAY_PROXY_COUNT", "yes")
     with pytest.raises(ImproperlyConfigured, match="FAIRWAY_PROXY_COUNT"):
-        environment.get_int("FAIRWAY_PROXY_COUNT", 0, least=0)
+        environment.get_int("FAIRWAY_PROXY_COUNT", 0, minimum=0)
 
 
 def test_a_form_whose_session_has_ended_comes_back_after_single_sign_on(arrive):
