@@ -7,11 +7,13 @@ before any conftest is imported.
 import os
 from contextlib import ExitStack
 
+import psycopg
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
 DATABASE_URL = "FAIRWAY_TEST_DATABASE_URL"
+IS_THROWAWAY = "FAIRWAY_TEST_DATABASE_IS_THROWAWAY"
 DATABASE_FIXTURES = {"db", "transactional_db", "live_server"}
 
 
@@ -25,13 +27,23 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config):
-    """Starts the throwaway server. xdist's workers inherit its address, and each creates its own database there."""
-    if early_config.known_args_namespace.postgres and not os.environ.get(DATABASE_URL):
+    """Starts a throwaway server, unless one was named.
+
+    Each xdist worker has its own, since a test's open transaction holds back the change log in all of a server's
+    databases.
+    """
+    is_named = os.environ.get(DATABASE_URL) and not os.environ.get(IS_THROWAWAY)
+    if early_config.known_args_namespace.postgres and not is_named:
         from tests.support.stores import postgres_server
 
         running = ExitStack()
         early_config.add_cleanup(running.close)
-        os.environ[DATABASE_URL] = running.enter_context(postgres_server()).url
+        os.environ |= {DATABASE_URL: running.enter_context(postgres_server()).url, IS_THROWAWAY: "1"}
+        # Autovacuum cannot see a test's uncommitted rows. It would record the tables as empty, and plans made for
+        # empty tables take minutes on a few thousand rows.
+        with psycopg.connect(os.environ[DATABASE_URL], autocommit=True) as server:
+            server.execute("ALTER SYSTEM SET autovacuum = off")
+            server.execute("SELECT pg_reload_conf()")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -109,6 +109,8 @@ def test_a_thousand_rows_take_no_more_queries_than_ten(world, visit, monkeypatch
     grow(world, stopped, range(10))
     few = {url: measure(url) for url in urls}
     grow(world, stopped, range(10, 1000))
+    if connection.vendor == "postgresql":  # as autovacuum would have, had the rows been committed
+        connection.cursor().execute("ANALYZE")
     many = {url: measure(url) for url in urls}
     assert {url: (few[url][0], many[url][0]) for url in urls if many[url][0] > few[url][0]} == {}
     assert [url for url in LISTS.format(**ids).split() if many[url][1] == few[url][1]] == [], "these show none"
