@@ -80,7 +80,7 @@ def read_mail_server(environment: Mapping[str, str]) -> MailServer | None:
     if security not in PORTS:
         raise ImproperlyConfigured("FAIRWAY_SMTP_SECURITY must be starttls, tls or none.")
     port = read("SMTP_PORT") or str(PORTS[security])
-    if not (port.isdecimal() and 0 < int(port) < 2**16):
+    if not (port.isdecimal() and len(port) < 20 and 0 < int(port) < 2**16):  # int() refuses very long text
         raise ImproperlyConfigured("FAIRWAY_SMTP_PORT must be a number from 1 to 65535.")
     if "@" not in parseaddr(read("MAIL_FROM"))[1]:
         raise ImproperlyConfigured("With FAIRWAY_SMTP_HOST, FAIRWAY_MAIL_FROM must be an address: fairway@example.com.")
