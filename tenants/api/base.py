@@ -34,10 +34,9 @@ class NoParameters(StrictSerializer):
 
 
 class Endpoint(viewsets.GenericViewSet[Any]):
-    """The base of every API viewset, which validates the query string and lists only what the actor may see.
-
-    `parameters` holds the spec of each action's query. Any other parameter is refused, never ignored.
-    """
+    # The base of every API viewset, which validates the query string and lists only what the actor may see.
+    # The docstring is published in the OpenAPI schema.
+    """`parameters` holds the spec of each action's query. Any other parameter is refused, never ignored."""
 
     parameters: ClassVar[Mapping[str, type[StrictSerializer]]] = {}
     scopes: ClassVar[Mapping[str, Scope | None]] = {}  # by action, where it is not `read` or `manage`
