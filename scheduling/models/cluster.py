@@ -155,7 +155,7 @@ class Node(models.Model):
 
     @property
     def cards(self) -> int:
-        """Its physical GPUs, whether they are whole or partitioned."""
+        """The number of the node's physical GPUs, whether they are whole or partitioned."""
         return self.gpus + self.split_cards
 
     @property

@@ -57,7 +57,7 @@ class ScaleUp(models.Model):
 
     @property
     def key(self) -> str:
-        """Its name in the cluster. That includes its time, since a restored database gives the same ids out again."""
+        """The request's name in the cluster. It includes the time, since a restored database reuses ids."""
         return f"s{self.pk}-{int(self.requested_at.timestamp())}"
 
     @property
