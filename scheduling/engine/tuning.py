@@ -1,7 +1,6 @@
 """All of the engine's constants. Times are in seconds, and costs in GPU-seconds."""
 
 from dataclasses import dataclass
-from typing import Any
 
 MINUTE, HOUR = 60, 3600
 
@@ -14,12 +13,9 @@ class Tuning:
     # ones.
     periodic_cycle_every: float = MINUTE
     full_cycle_every: float = 5 * MINUTE
-    half_life: float = 24 * HOUR  # of past use, in fair share
 
-    # How long smaller jobs may overtake a waiting job. After that it keeps its turn, and may reserve nodes.
-    starvation_threshold: float = 4 * HOUR
-    # A gang larger than one node may reserve nodes this soon, if it needs half the pool or if running jobs' time limits
-    # say when the nodes will be free.
+    # A gang larger than one node may reserve nodes this soon, before its pool's starvation threshold, if it needs half
+    # the pool or if running jobs' time limits say when the nodes will be free.
     gang_starvation_threshold: float = 20 * MINUTE
     guarantee_starvation_threshold: float = 24 * HOUR  # the wait after which a job reserves its team's guarantee
     long_running_after: float = 7 * 24 * HOUR  # a job that has run this long is not about to end
@@ -43,9 +39,7 @@ class Tuning:
     allowance: float = 10 * MINUTE
     guaranteed_allowance: float = 2 * HOUR
 
-    # How much slower a gang runs when it is spread out, and how long it is expected to stay spread.
-    slowdown: float = 0.15
-    slowdown_per_wider_level: float = 0.10
+    # How long a gang that starts spread out is expected to stay so.
     spread_if_saves: float = HOUR
     spread_if_periodic: float = 6 * HOUR
     spread_if_fixed: float = 96 * HOUR
@@ -69,16 +63,17 @@ class Tuning:
     sample_work: int = 40_000
     min_candidate_nodes: int = 24  # in a search for victims
 
-    def decay(self, age: Any) -> Any:
-        """Returns the weight that fair share gives to use of this age, which is a number or a column of them."""
-        return 0.5 ** (age / self.half_life)
-
     def sample_size(self, population: int, least: int) -> int:
         """Returns how many nodes or jobs to examine out of this many: all of a few, and fewer the more there are."""
         return max(least, self.sample_work // max(1, population))
 
 
 DEFAULT_TUNING = Tuning()
+
+# The defaults of the settings that are each pool's own. See `types.Pool`.
+RACK_SLOWDOWN = 0.15
+STARVATION_THRESHOLD = 4 * HOUR
+HALF_LIFE = 24 * HOUR
 
 # What operations cost against `search_work`, where looking at a running job costs 1.
 SEARCH_WORK = 250  # starting a search, including the rest of the job's turn
@@ -102,6 +97,7 @@ UNKNOWN_WAIT = 1e9  # ranks a node whose jobs have no time limits after any whos
 ROUNDING = 1e-6  # of sums of slices
 
 # Placement.
+WIDER_LEVEL_SLOWDOWN = 2 / 3  # what each level above the rack adds, as a part of the pool's `rack_slowdown`
 IMMOVABLE = 4  # the migration cost of a worker that cannot be moved at all
 RARE_CHECKPOINTS = HOUR  # a job that saves less often has a migration cost of 1
 DOMAINS_COMPARED = 32  # equally close domains that are compared for the one that takes the fewest nodes

@@ -7,11 +7,19 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import lru_cache
+from math import exp2
 from operator import attrgetter
 from typing import NamedTuple
 
 from scheduling.engine.resources import NOTHING, Amounts, Resources, rounded_down
-from scheduling.engine.tuning import IMMOVABLE, RARE_CHECKPOINTS
+from scheduling.engine.tuning import (
+    HALF_LIFE,
+    IMMOVABLE,
+    RACK_SLOWDOWN,
+    RARE_CHECKPOINTS,
+    STARVATION_THRESHOLD,
+    WIDER_LEVEL_SLOWDOWN,
+)
 
 MAX_WORKERS = 4096  # of one job, submitted or in a trace
 MAX_ROLES = 16
@@ -93,6 +101,18 @@ class Pool:
     noun: str = "GPU"  # what pending reasons call one of its devices
     one_tenant_per_node: bool = False  # applies only to a flavor's nodes
     gpu_resource: str = "gpus"  # the key of `Tenant.namespace_room` under which its whole GPUs count
+    rack_slowdown: float = RACK_SLOWDOWN  # how much longer a gang takes on more racks than it needs, as a fraction
+    # How long smaller jobs may overtake a waiting job. After that it keeps its turn, and may reserve nodes.
+    starvation_threshold: float = STARVATION_THRESHOLD
+    half_life: float = HALF_LIFE  # of past use, in fair share
+
+    def slowdown(self, spread: int) -> float:
+        """Returns how much longer a gang with this spread takes, as a fraction."""
+        return self.rack_slowdown * (1 + (spread - 1) * WIDER_LEVEL_SLOWDOWN) if spread else 0
+
+    def decay(self, age: float) -> float:
+        """Returns the weight that fair share gives to use of this age."""
+        return exp2(-age / self.half_life)
 
 
 @dataclass(frozen=True, slots=True)

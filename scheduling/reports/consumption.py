@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import polars as pl
 from polars import col
 
-from scheduling.engine.tuning import HOUR, Tuning
+from scheduling.engine.tuning import HOUR
 from scheduling.models import ClusterStatus
 from scheduling.reports.archive.selection import Selection
 from scheduling.reports.archive.tables import NAME, TEAM_ID, USEFUL_UNTIL
@@ -16,8 +16,7 @@ from tenants.models import Pool, Tenant
 from tenants.queries.effective_quotas import EffectiveQuota, QuotaKey, get_effective_quotas
 from tenants.queries.tree_history import TreeHistory
 
-TUNING = Tuning()
-FORGOTTEN_AFTER_S = 7 * TUNING.half_life  # under 1% of its weight is left
+FORGOTTEN_AFTER_HALF_LIVES = 7  # under 1% of its weight is left
 
 # A row for each tenant that a team's use of a pool counts against, with the ages between which it does.
 _ACCOUNTS = pl.Schema(
@@ -25,7 +24,7 @@ _ACCOUNTS = pl.Schema(
         "team": TEAM_ID,
         "pool": NAME,
         "tenant": TEAM_ID,
-        **dict.fromkeys(("newest_s", "oldest_s", "window_s"), pl.Float64()),
+        **dict.fromkeys(("newest_s", "oldest_s", "window_s", "half_life_s"), pl.Float64()),
     }
 )
 
@@ -47,7 +46,9 @@ def measure_consumption(
     """
     tree, pool_ids = TreeHistory(), {pool.name: pool.pk for pool in pools}
     quotas = get_effective_quotas(now, pools, tenants=tree.tenants) if quotas is None else quotas
-    horizon_s = max([FORGOTTEN_AFTER_S, *(quota.budget.window_s for quota in quotas.values())])
+    half_lives = {pool.name: pool.half_life_s for pool in pools}
+    remembered_s = FORGOTTEN_AFTER_HALF_LIVES * max(half_lives.values(), default=0)
+    horizon_s = max([remembered_s, *(quota.budget.window_s for quota in quotas.values())])
     runs = Selection(now - timedelta(seconds=horizon_s), pools=pool_ids).read_runs()
     began_s, ended_s = ((now - col(edge)).dt.total_seconds(fractional=True).clip(0) for edge in ("since", "until"))
     ages = runs.select(
@@ -61,6 +62,7 @@ def measure_consumption(
             *(team, pool, tenant),
             *(max(0, (now - edge).total_seconds()) for edge in (span.until, span.since)),
             quotas.get((tenant, pool_ids[pool]), EffectiveQuota()).budget.window_s,
+            half_lives[pool],
         )
         for team, pool in ages.select("team", "pool").unique().iter_rows()
         for tenant, span in tree.lineage(team)
@@ -72,7 +74,7 @@ def measure_consumption(
         .select(
             "tenant",
             "pool",
-            past_use=col("gpus") * (TUNING.decay(ended_s) - TUNING.decay(began_s)),
+            past_use=col("gpus") * (0.5 ** (ended_s / col("half_life_s")) - 0.5 ** (began_s / col("half_life_s"))),
             spent_hours=col("gpus") * in_window_s / HOUR,
         )
         .group_by("tenant", "pool")

@@ -55,9 +55,9 @@ class Meter:
         elapsed = now - self.read_at
         if elapsed < READ_EVERY_S and not force:
             return
-        self.read_at, decay = now, self.snapshot.tuning.decay(elapsed)
+        self.read_at, decays = now, {name: pool.decay(elapsed) for name, pool in self.snapshot.pools.items()}
         for key in self.usages.keys() | self.budgets.keys():
-            usage, budget = self.usages[key], self.budgets.get(key)
+            usage, budget, decay = self.usages[key], self.budgets.get(key), decays[key[1]]
             usage.advance(now)
             if elapsed:
                 usage.past_use = decay * usage.past_use + (1 - decay) * (usage.total - usage.readings[-1][1]) / elapsed

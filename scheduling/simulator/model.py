@@ -6,9 +6,6 @@ from math import ceil, floor
 
 from scheduling.simulator.trace import Trace, TraceJob
 
-SPARE_BLOCK_SLOWDOWN = 1.25
-SPARE_RACK_SLOWDOWN = 1.15
-
 
 @dataclass(slots=True)
 class SimulatedAttempt:
@@ -56,18 +53,18 @@ class Network:
     """Models the slowdown of a gang that spans more racks or blocks than its size needs."""
 
     def __init__(self, trace: Trace) -> None:
-        self.levels = []
-        for level, factor in (("block", SPARE_BLOCK_SLOWDOWN), ("rack", SPARE_RACK_SLOWDOWN)):
+        self.pools, self.levels = trace.pools_by_name(), []
+        for level, spread in (("block", 2), ("rack", 1)):
             domain_of = {node.node: (node.block, getattr(node, level)) for node in trace.nodes}
             largest: Counter[str] = Counter()
             sizes: Counter[tuple[str, tuple[str, str]]] = Counter()
             for node in trace.nodes:
                 sizes[node.pool, domain_of[node.node]] += node.gpus
                 largest[node.pool] = max(largest[node.pool], sizes[node.pool, domain_of[node.node]])
-            self.levels.append((domain_of, largest, factor))
+            self.levels.append((domain_of, largest, spread))
 
     def slowdown(self, job: TraceJob, pool: str, nodes: tuple[str, ...]) -> float:
-        for domain_of, largest, factor in self.levels if job.workers > 1 else ():
+        for domain_of, largest, spread in self.levels if job.workers > 1 else ():
             if job.gpus and len({domain_of[node] for node in job.gpu_nodes(nodes)}) > ceil(job.gpus / largest[pool]):
-                return factor
+                return 1 + self.pools[pool].slowdown(spread)
         return 1

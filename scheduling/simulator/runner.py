@@ -62,7 +62,8 @@ class _Runner:
         self.saves: list[tuple[float, int, int, SimulatedAttempt]] = []  # periodic checkpoints, which wake no cycle
         self.serial = count()
         # After this long with no event, no timer in the engine and no budget window can still run out.
-        self.longest_timer = max([7 * 86_400, *(row.budget_window_s + 86_400 for row in trace.tenants)])
+        timers = [*(row.budget_window_s for row in trace.tenants), *(row.starvation_threshold_s for row in trace.pools)]
+        self.longest_timer = max([7 * 86_400, *(timer + 86_400 for timer in timers)])
 
     def run(self, until: float) -> Replay:
         self._schedule_trace()

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from scheduling.engine.types import DEFAULT_TIERS, Tier
+from scheduling.engine.tuning import HALF_LIFE, RACK_SLOWDOWN, STARVATION_THRESHOLD
+from scheduling.engine.types import DEFAULT_TIERS, Pool, Tier
 
 LEVELS = ("block", "rack")
 ONE_POOL = "all"  # a trace that names no pools has this one
@@ -133,6 +134,9 @@ class TracePool:
     pool: str
     moves: bool = True
     fair_share_preemption: bool = False
+    rack_slowdown: float = RACK_SLOWDOWN
+    starvation_threshold_s: float = STARVATION_THRESHOLD
+    half_life_s: float = HALF_LIFE
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +153,20 @@ class Trace:
 
     def pool_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(node.pool for node in self.nodes if node.gpus))
+
+    def pools_by_name(self) -> dict[str, Pool]:
+        own = {
+            row.pool: Pool(
+                row.pool,
+                row.moves,
+                row.fair_share_preemption,
+                rack_slowdown=row.rack_slowdown,
+                starvation_threshold=row.starvation_threshold_s,
+                half_life=row.half_life_s,
+            )
+            for row in self.pools
+        }
+        return {name: own.get(name, Pool(name)) for name in self.pool_names()}
 
     def tiers_by_name(self) -> dict[str, Tier]:
         own = (Tier(t.tier, t.priority, t.preemptible, t.can_borrow, t.grace_s, t.min_run_s) for t in self.tiers)

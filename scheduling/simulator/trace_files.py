@@ -101,6 +101,14 @@ def _check_cluster(tables: Tables) -> None:
         raise TraceError(f"{nodes.name} has no node with GPUs.")
     for name in ("tenants", "grants", "pools"):
         _check_known(tables[name], "pool", {node.pool for node in nodes.rows if node.gpus}, "nodes.csv")
+    _check_each(tables["pools"], "rack_slowdown", lambda row: row.rack_slowdown <= 1, "give up to 1, as 0.15 for 15%.")
+    _check_each(tables["pools"], "half_life_s", lambda row: row.half_life_s > 0, "it must be more than 0.")
+    _check_each(
+        tables["pools"],
+        "starvation_threshold_s",
+        lambda row: row.starvation_threshold_s <= 30 * 86_400,
+        "it is 30 days at most.",
+    )
     _check_known(tables["maintenance"], "node", {node.node for node in nodes.rows}, "nodes.csv")
     for name in ("maintenance", "grants"):
         _check_each(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from scheduling.engine.resources import GIB, Resources
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import Tuning
-from scheduling.engine.types import NO_POOL, Job, Node, Pool, Quota, Role, Tenant, Window, one_role
+from scheduling.engine.types import NO_POOL, Job, Node, Quota, Role, Tenant, Window, one_role
 from scheduling.simulator.trace import LEVELS, Trace, TraceJob, TraceRole
 
 UNLIMITED = 2**62
@@ -33,8 +33,7 @@ def empty_snapshot(trace: Trace, tenants: list[Tenant], tuning: Tuning) -> Snaps
         )
         for node in trace.nodes
     ]
-    settings = {pool.pool: Pool(pool.pool, pool.moves, pool.fair_share_preemption) for pool in trace.pools}
-    return Snapshot(LEVELS, [settings.get(name, Pool(name)) for name in trace.pool_names()], nodes, tenants, tuning)
+    return Snapshot(LEVELS, trace.pools_by_name().values(), nodes, tenants, tuning)
 
 
 def tenants_at(trace: Trace, now: float | None) -> list[Tenant]:

@@ -57,6 +57,9 @@ def build_empty_snapshot(fleet: FleetRows, tenants: list[types.Tenant], *, at_ma
             pool.model,
             one_tenant_per_node=not pool.mixes_teams,
             gpu_resource=room_key(pool),
+            rack_slowdown=pool.rack_slowdown,
+            starvation_threshold=pool.starvation_threshold_s,
+            half_life=pool.half_life_s,
         )
         for pool in pools
     }

@@ -52,6 +52,7 @@ class PoolForm(PlatformForm[Pool]):
         "Pool": ("name", "cluster", "model", "selector", "size", "rate"),
         "Workers": ("resource", "per_gpu", "pod"),
         "Sharing": ("moves", "fair_share_preemption", "idle_bars_borrowing"),
+        "Queue": ("rack_slowdown", "starvation_threshold", "half_life"),
         "Slices": ("mixes_teams", "auto_layouts"),
         "Autoscaling": AUTOSCALING_FIELDS,
     }
@@ -61,6 +62,8 @@ class PoolForm(PlatformForm[Pool]):
         "resource": "GPU resource",
         "rate": f"Rate ({settings.FAIRWAY_CURRENCY} per GPU-hour)",
         "auto_layouts": "Apply recommended layouts",
+        "rack_slowdown": "Slowdown across racks",
+        "half_life": "Half-life of past use",
         "max_size": "Maximum size",
         "grow_after": "Ask after",
         "grow_deadline": "Give up after",

@@ -123,6 +123,9 @@ class Pool(Named):
     fair_share_preemption = models.BooleanField(
         default=False, help_text="A borrower may be stopped for a team that has borrowed less."
     )
+    rack_slowdown = models.FloatField(default=0.15, db_default=0.15)  # a fraction
+    starvation_threshold_s = models.PositiveIntegerField(default=4 * 3600, db_default=4 * 3600)
+    half_life_s = models.PositiveIntegerField(default=86400, db_default=86400)
     mixes_teams = models.BooleanField(
         default=False,
         help_text="Teams may share a time-sliced node, where nothing keeps them out of each other's GPU memory.",

@@ -19,6 +19,7 @@ AUTOSCALING_FIELDS = ("max_size", "grow_after", "grow_deadline", "provisioning_c
 DNS_NAME = r"\A[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\Z"
 ADDS_NO_NODES = "check-capacity.autoscaling.x-k8s.io"
 MAX_DEADLINE_S = 7 * 86400  # Cluster Autoscaler gives up then
+SHORTEST_POLICY_S, LONGEST_POLICY_S = 60, 30 * 86400  # of the starvation threshold and the half-life
 MAPS = ("selector", "per_gpu", "pod")
 NOT_BESIDE_GPUS = "is the name of a pool's GPUs, of which a worker gets what its job asks for."
 ONLY_AS_A_SIDECAR = (
@@ -69,6 +70,11 @@ def check_autoscaling(attrs: dict[str, Any]) -> None:
         raise serializers.ValidationError({"grow_deadline": "An autoscaler keeps a request for 7d at most."})
 
 
+def check_policy_duration(seconds: int) -> None:
+    if not SHORTEST_POLICY_S <= seconds <= LONGEST_POLICY_S:
+        raise serializers.ValidationError("Give a time from 1m to 30d.")
+
+
 class PerGpu(Quantities):
     """Quantities for each GPU. One may be a fraction, as on nodes with one adapter for two GPUs."""
 
@@ -101,6 +107,25 @@ class PoolSpec(AutoscalingSpec, serializers.ModelSerializer[Pool]):
         required=False,
         help_text="The price of a GPU-hour from now on; earlier use keeps its price. Not priced if absent.",
     )
+    rack_slowdown = serializers.FloatField(
+        min_value=0,
+        max_value=1,
+        required=False,
+        help_text="How much longer a gang takes on more racks than it needs, as 0.15 for 15%.",
+        error_messages={"max_value": "Give a fraction of up to 1, such as 0.15 for 15%."},
+    )
+    starvation_threshold = Duration(
+        source="starvation_threshold_s",
+        required=False,
+        validators=[check_policy_duration],
+        help_text="How long smaller jobs may overtake a waiting job, before it may reserve nodes.",
+    )
+    half_life = Duration(
+        source="half_life_s",
+        required=False,
+        validators=[check_policy_duration],
+        help_text="After this long, past use counts half in fair share.",
+    )
 
     class Meta:
         model = Pool
@@ -117,6 +142,9 @@ class PoolSpec(AutoscalingSpec, serializers.ModelSerializer[Pool]):
             "moves",
             "fair_share_preemption",
             "idle_bars_borrowing",
+            "rack_slowdown",
+            "starvation_threshold",
+            "half_life",
             "mixes_teams",
             "auto_layouts",
             *AUTOSCALING_FIELDS,

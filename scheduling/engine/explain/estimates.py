@@ -135,7 +135,7 @@ def _chances_to_preempt(snapshot: Snapshot, jobs: list[Job]) -> Iterator[float]:
             if run.job.tier.priority < job.tier.priority:
                 yield run.started_at + run.job.tier.min_run
                 yield run.saved_at + (run.job.checkpoint_every or 0)
-                yield job.queued_at + tuning.starvation_threshold
+                yield job.queued_at + snapshot.pool_states[run.pool].pool.starvation_threshold
                 yield job.queued_at + stop_cost(run, run.saved_at, tuning) / (job.total_gpus + tuning.owner_gpus) + 1
 
 

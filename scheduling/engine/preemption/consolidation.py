@@ -6,7 +6,7 @@ from dataclasses import replace
 from scheduling.engine.decisions import Claim, PreemptionReason, Stop
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.candidates import CandidateFinder
-from scheduling.engine.preemption.cost import is_movable, slowdown, stop_cost
+from scheduling.engine.preemption.cost import is_movable, stop_cost
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.search import PreemptionSearch
 from scheduling.engine.state.hosts import Host
@@ -24,9 +24,8 @@ def consolidate(snapshot: Snapshot, run: Run, now: float, avoid: Collection[Host
     remaining = tuning.consolidation_horizon + age
     if job.time_limit:
         remaining = min(remaining, job.time_limit - age)
-    gain = job.total_gpus * slowdown(spread(pool_state, job, run.nodes), tuning) * remaining - stop_cost(
-        run, now, tuning
-    )
+    slowdown = pool_state.pool.slowdown(spread(pool_state, job, run.nodes))
+    gain = job.total_gpus * slowdown * remaining - stop_cost(run, now, tuning)
     if gain <= 0 or not snapshot.could_restart(run):
         return None
     with snapshot.trial():

@@ -32,11 +32,6 @@ def is_movable(job: Job, pool: Pool) -> bool:
     return pool.moves and job.movable and job.tier.preemptible and job.checkpoints
 
 
-def slowdown(spread: int, tuning: Tuning) -> float:
-    """Returns the fraction by which a gang with this spread runs slower."""
-    return tuning.slowdown + (spread - 1) * tuning.slowdown_per_wider_level if spread else 0
-
-
 def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
     """Returns the work that a gang is expected to lose by starting with this spread.
 
@@ -48,7 +43,7 @@ def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
         duration = tuning.spread_if_fixed
     else:
         duration = tuning.spread_if_saves if job.saves_on_notice else tuning.spread_if_periodic
-    return job.total_gpus * slowdown(spread, tuning) * min(duration, job.time_limit or duration)
+    return job.total_gpus * pool.slowdown(spread) * min(duration, job.time_limit or duration)
 
 
 def allowance(job: Job, now: float, tuning: Tuning) -> float:
@@ -56,9 +51,10 @@ def allowance(job: Job, now: float, tuning: Tuning) -> float:
     return (job.total_gpus + tuning.owner_gpus) * max(tuning.allowance, now - job.queued_at)
 
 
-def is_starving(job: Job, pool_state: PoolState, now: float, tuning: Tuning) -> bool:
+def is_starving(job: Job, pool_state: PoolState, now: float) -> bool:
     """Returns whether the job has waited long enough, or is large enough, to reserve nodes and preempt at a high cost.
 
     Other jobs may not, because in a large pool they mostly start without it.
     """
-    return now - job.queued_at >= tuning.starvation_threshold or 2 * pool_state.devices(job) >= pool_state.total.gpus
+    has_waited = now - job.queued_at >= pool_state.pool.starvation_threshold
+    return has_waited or 2 * pool_state.devices(job) >= pool_state.total.gpus

@@ -38,7 +38,7 @@ class PreemptionPolicy:
         would_fit = (
             not self.team.borrowed and self.team.used - self.lower_tier_gpus + self.wanted <= self.team.guaranteed
         )
-        is_urgent = self.is_guaranteed or is_starving(preemptor, snapshot.pool_states[pool], now, snapshot.tuning)
+        is_urgent = self.is_guaranteed or is_starving(preemptor, snapshot.pool_states[pool], now)
         self._fits_without_lower_tiers = would_fit and is_urgent
 
     def eviction_reason(self, run: Run) -> PreemptionReason | None:

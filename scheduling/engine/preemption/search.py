@@ -181,7 +181,8 @@ class PreemptionSearch:
             return 0
         # A starving preemptor pays the victim's cost as of when its wait began. A victim that never saves has more to
         # lose with each minute, and would otherwise keep it out for ever.
-        if reason is not PreemptionReason.MOVE and self.now - self.job.queued_at >= self.tuning.starvation_threshold:
+        waited = self.now - self.job.queued_at
+        if reason is not PreemptionReason.MOVE and waited >= self.pool_state.pool.starvation_threshold:
             return stop_cost(victim.run, self.job.queued_at, self.tuning)
         return victim.cost
 

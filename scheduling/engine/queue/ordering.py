@@ -125,12 +125,12 @@ class TeamQueue:
     def _size_class(self, job: Job) -> int:
         """Returns the size by which the job is ordered: its GPUs, up to one node's, or 1 once it is starving."""
         widest, tuning = self.pool_state.max_node_gpus, self.snapshot.tuning
-        threshold = tuning.starvation_threshold
+        threshold = self.pool_state.pool.starvation_threshold
         # Quota may have been reserved for a gang, and a smaller job must not take it at the last moment.
         if job.total_gpus > widest:
             if self._is_bounded is None:
                 self._is_bounded = self.snapshot.ledger.is_bounded(job, self.pool)
-            threshold = tuning.gang_starvation_threshold if self._is_bounded else threshold
+            threshold = min(threshold, tuning.gang_starvation_threshold) if self._is_bounded else threshold
         return (min(job.total_gpus, widest) or 1) if job.queued_at > self.now - threshold else 1
 
 

@@ -133,12 +133,10 @@ def overdue(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str] | No
 
 def _overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
     """Returns the time from which the job may have a reservation."""
-    pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
-    threshold = (
-        tuning.gang_starvation_threshold
-        if pool_state.devices(job) > pool_state.max_node_gpus
-        else tuning.starvation_threshold
-    )
+    pool_state = snapshot.pool_states[pool]
+    threshold = pool_state.pool.starvation_threshold
+    if pool_state.devices(job) > pool_state.max_node_gpus:
+        threshold = min(threshold, snapshot.tuning.gang_starvation_threshold)
     return max(job.queued_at + threshold, job.not_before or 0)
 
 
@@ -173,9 +171,7 @@ def _may_reserve(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str]
     """Yields these teams' overdue jobs that may reserve nodes. A job without GPUs may not, as GPUs would stand idle."""
     for job in overdue(snapshot, pool, now, teams):
         # Until it is starving, a job reserves only if time limits say when the nodes will be free.
-        is_due = job.total_gpus and (
-            snapshot.runs_by_end_time or is_starving(job, snapshot.pool_states[pool], now, snapshot.tuning)
-        )
+        is_due = job.total_gpus and (snapshot.runs_by_end_time or is_starving(job, snapshot.pool_states[pool], now))
         if is_due and not snapshot.ledger.violation(job, pool) and _first_open_pool(snapshot, job) == pool:
             yield job
 
@@ -208,9 +204,7 @@ def _sample_candidates(jobs: Iterator[Job], snapshot: Snapshot, now: float) -> I
 
 def _is_too_new(snapshot: Snapshot, pool: str, now: float, job: Job) -> bool:
     """Returns whether quota would let the job start, but it has not waited long enough to reserve nodes."""
-    is_new = _overdue_at(snapshot, job, pool) > now or not is_starving(
-        job, snapshot.pool_states[pool], now, snapshot.tuning
-    )
+    is_new = _overdue_at(snapshot, job, pool) > now or not is_starving(job, snapshot.pool_states[pool], now)
     return is_new and job.total_gpus > 0 and not snapshot.ledger.violation(job, pool)
 
 
@@ -230,7 +224,7 @@ def _node_reservation(snapshot: Snapshot, job: Job, pool: str, now: float) -> Re
     if (found := nodes_to_reserve(snapshot, job, pool, now)) is None:
         return None
     hosts, ready_at = found
-    if ready_at == inf and not is_starving(job, snapshot.pool_states[pool], now, snapshot.tuning):
+    if ready_at == inf and not is_starving(job, snapshot.pool_states[pool], now):
         return None
     return Reservation(job, ready_at, hosts)
 
@@ -245,7 +239,7 @@ def _quota_reservation(
         return None
     ready_at = _quota_free_at(snapshot, job, pool, now, violation)
     holds_up_other_teams = ready_at == inf and violation.tenant != job.tenant
-    if holds_up_other_teams and not is_starving(job, snapshot.pool_states[pool], now, snapshot.tuning):
+    if holds_up_other_teams and not is_starving(job, snapshot.pool_states[pool], now):
         return None
     return Reservation(job, ready_at, violation=violation)
 

@@ -97,11 +97,7 @@ def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> TraceExport:
             for tier in Tier.objects.all()
             if to_engine_tier(tier) not in DEFAULT_TIERS
         ),
-        pools=tuple(
-            settings
-            for pool in pools
-            if (settings := TracePool(pool.name, pool.moves, pool.fair_share_preemption)) != TracePool(pool.name)
-        ),
+        pools=tuple(row for row in map(_build_trace_pool, pools) if row != TracePool(row.pool)),
     )
     return TraceExport(trace, len(jobs) - len(ran), len(on_slices))
 
@@ -166,6 +162,17 @@ def _build_trace_job(row: Job, pools: set[str], period: _Period, planner: RolePl
         exported,
         save_s=round(job.save_time or exported.save_s),
         restore_s=round(job.restore_time or exported.restore_s),
+    )
+
+
+def _build_trace_pool(pool: Pool) -> TracePool:
+    return TracePool(
+        pool.name,
+        pool.moves,
+        pool.fair_share_preemption,
+        pool.rack_slowdown,
+        pool.starvation_threshold_s,
+        pool.half_life_s,
     )
 
 

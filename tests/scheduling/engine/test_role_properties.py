@@ -60,7 +60,8 @@ def random_roles(story, chance):
 def test_the_invariants_hold_through_any_events(seed, tuning):
     chance = Random(seed)
     story = story_with_roles(chance)
-    story.tuning = replace(tuning, gang_starvation_threshold=2 * MINUTE, starvation_threshold=10 * MINUTE)
+    story.tuning = replace(tuning, gang_starvation_threshold=2 * MINUTE)
+    story.pool_settings = {"starvation_threshold": 10 * MINUTE}
     story.may_run_out_of_budget = tuning is OUT_OF_BUDGET
     for minute in range(1, 40):
         for _ in range(chance.choice([0, 1, 2, 3])):

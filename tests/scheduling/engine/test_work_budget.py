@@ -39,12 +39,8 @@ def eventful(seed, tuning, minutes):
     """Yields a random story before each of its cycles."""
     chance = Random(seed)
     story = random_story(chance)
-    story.tuning = replace(
-        tuning,
-        gang_starvation_threshold=2 * MINUTE,
-        starvation_threshold=5 * MINUTE,
-        guarantee_starvation_threshold=20 * MINUTE,
-    )
+    story.tuning = replace(tuning, gang_starvation_threshold=2 * MINUTE, guarantee_starvation_threshold=20 * MINUTE)
+    story.pool_settings = {"starvation_threshold": 5 * MINUTE}
     story.may_run_out_of_budget = tuning is OUT_OF_BUDGET
     for minute in range(1, minutes):
         for _ in range(chance.choice([0, 1, 2, 3])):

@@ -69,6 +69,7 @@ class Story:
     moves: bool = False
     fair_share: bool = False
     tuning: Tuning = AT_ANY_COST
+    pool_settings: dict = field(default_factory=dict)
     may_run_out_of_budget: bool = False  # and so leave work for a second cycle
     now: float = 0
     jobs: dict = field(default_factory=dict)  # by name
@@ -134,7 +135,8 @@ class Story:
         return self
 
     def pools(self):
-        return [Pool(name, self.moves, self.fair_share) for name in {node.pool for node in self.nodes} - {NO_POOL}]
+        names = {node.pool for node in self.nodes} - {NO_POOL}
+        return [Pool(name, self.moves, self.fair_share, **self.pool_settings) for name in names]
 
     def snapshot(self, order=list):
         pools = self.pools()
