@@ -13,11 +13,12 @@ class PreemptionReason(StrEnum):
     FAIR_SHARE = "fair_share"  # the victim's branch of the tenant tree borrows more, for its weight
     BACKFILL = "backfill"  # the victim runs in the preemptor's reservation
     MOVE = "move"  # the victim restarts on other nodes, which are held for it
+    RESIZE = "resize"  # an elastic job restarts with more workers, on nodes that are held for it
 
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Start a job on these nodes now."""
+    """Start a job on these nodes now. Their number is the size of an elastic job, here and in a `Claim`."""
 
     job: int
     pool: str
@@ -38,7 +39,8 @@ class Stop:
 class Claim:
     """Hold these nodes for a job, and stop the jobs that are in its way. The job starts once they have left.
 
-    A gang that is moved to consolidate it is among its own stops.
+    A gang that is moved to consolidate it, or that grows, is among its own stops. An elastic job shrinks by a claim of
+    its own, with no stops, which follows the one that preempts it.
     """
 
     job: int

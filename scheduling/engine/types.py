@@ -263,7 +263,8 @@ class PodSet:
 class Job:
     """A gang of one or more roles, which is started and stopped whole.
 
-    The engine does not know how long it will run.
+    The engine does not know how long it will run. An elastic job can run with fewer workers in its last role. Its roles
+    then describe it at one size: the smallest while it waits, and otherwise that of its run or hold.
     """
 
     id: int
@@ -291,6 +292,8 @@ class Job:
     prefers: frozenset[str] = frozenset()  # preferred node features, used if free nodes have them
     precedence: int = 0  # set by a lead; the highest goes first among its team's jobs of one tier
     promoted: bool = False  # its lead raised its tier, so it may not move other teams' jobs
+    min_workers: int | None = None  # of all roles, if it is elastic
+    missing_workers: int = 0  # how many fewer than its full size it has
     # The remaining fields are derived once, because planning reads them millions of times.
     pools: tuple[str, ...] = field(init=False)
     workers: int = field(init=False)  # of all roles
@@ -343,6 +346,23 @@ class Job:
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+    @property
+    def max_workers(self) -> int:
+        """The number of workers that the job has at its full size."""
+        return self.workers + self.missing_workers
+
+    def resized(self, workers: int) -> "Job":
+        """Returns the job with this many workers in all, or with the nearest number that it can run on."""
+        more = self.min_workers and min(max(workers, self.min_workers), self.max_workers) - self.workers
+        if not more:
+            return self
+        roles = {pool: (*fixed, replace(last, count=last.count + more)) for pool, (*fixed, last) in self.roles.items()}
+        return replace(self, roles=roles, missing_workers=self.missing_workers - more)
+
+    def smallest(self) -> "Job":
+        """Returns the job with the fewest workers that it can run on."""
+        return self.resized(self.min_workers) if self.min_workers else self
 
     def worker_shape(self, role: Role) -> WorkerShape:
         """Returns the shape of a role's workers. Exclusive use, locality and topology bind only those with GPUs."""

@@ -164,11 +164,12 @@ class Snapshot:
             self._undo = outer
 
     def enqueue(self, job: Job) -> None:
-        self._do(self._queue, job, 1)
+        """Queues a job. An elastic one waits at its smallest size, which is all that it needs to start."""
+        self._do(self._queue, job.smallest(), 1)
 
     def enqueue_all(self, jobs: Iterable[Job]) -> None:
         """Queues many jobs, more quickly than one by one. `trial` does not undo this."""
-        for job in jobs:
+        for job in map(Job.smallest, jobs):
             self.waiting[job.id] = job
             self.queues.setdefault(self._queue_key(job), []).append(job)
             self._index_shape(job)
@@ -184,7 +185,7 @@ class Snapshot:
                 heads.sort(key=SENIORITY)
 
     def dequeue(self, job: Job) -> None:
-        self._do(self._queue, job, -1)
+        self._do(self._queue, job.smallest(), -1)
 
     def add_run(self, run: Run) -> None:
         self._do(self._run, run, 1)
@@ -219,15 +220,16 @@ class Snapshot:
         """Changes the snapshot as the decision would change the cluster."""
         match decision:
             case Start():
-                job = self._take(decision.job)
+                job = self._take(decision.job).resized(len(decision.nodes))
                 self.add_run(Run(job, decision.pool, decision.nodes, now, now, backfill_for=decision.backfill_for))
             case Claim():
                 for stop in decision.stops:
                     run = self.give_notice(stop.job)
-                    if stop.destination:
+                    if stop.destination and stop.job != decision.job:
                         self.add_hold(Hold(run.job_on_restart, run.pool, stop.destination, now))
-                if decision.job in self.waiting:
-                    self.add_hold(Hold(self._take(decision.job), decision.pool, decision.nodes, now))
+                own_run = self.runs.get(decision.job)
+                job = own_run.job_on_restart if own_run else self._take(decision.job)
+                self.add_hold(Hold(job.resized(len(decision.nodes)), decision.pool, decision.nodes, now))
             case Release():
                 job = self._take(decision.job)
                 if job.id not in self.runs:
@@ -261,7 +263,7 @@ class Snapshot:
         self.remove_run(self.runs[job.id])
         if hold := self.holds.get(job.id):
             self.remove_hold(hold)
-            self.add_hold(replace(hold, job=job))
+            self.add_hold(replace(hold, job=job.resized(len(hold.nodes))))
         else:
             self.enqueue(job)
 
