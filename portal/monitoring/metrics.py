@@ -131,7 +131,7 @@ class TenantSeries(Collector):
             counts = accumulate(tally.waits.get(bound, 0) for bound in Tally.WAIT_BOUNDS)
             waits.add_metric(key, list(zip(Tally.WAIT_BOUNDS, counts, strict=True)), tally.waited_s)
             # Zeros are exported too, or Prometheus would miss the first increase of each counter.
-            for reason in Attempt.Reason.values:
+            for reason in Attempt.PREEMPTION_REASONS:
                 preemptions.add_metric([*key, reason], tally.preemptions.get(reason, 0))
             for outcome in Attempt.Outcome.values:
                 ended.add_metric([*key, outcome], tally.outcomes.get(outcome, 0))

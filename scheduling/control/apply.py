@@ -11,12 +11,12 @@ from datetime import datetime
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.history import AttemptHistory, load_histories
 from scheduling.actions.attempts.lifecycle import lock_jobs
-from scheduling.actions.attempts.preemption import collect_evidence, create_hold, preempt, release_hold
+from scheduling.actions.attempts.preemption import collect_evidence, create_hold, preempt, release_hold, stop_to_grow
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, start_attempt
 from scheduling.control.jobs.default_resources import RoleAmounts, assign_resources
 from scheduling.control.lease import Lease
 from scheduling.engine.cycle import plan
-from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
+from scheduling.engine.decisions import Claim, Decision, Drain, Plan, PreemptionReason, Release, Start
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.verify.checks import verified
 from scheduling.engine.verify.inputs import Violation
@@ -79,7 +79,8 @@ def _write(
     pool, device = split_flavor(decision.pool) if isinstance(decision, Start | Claim) else ("", "")
     match decision:
         case Start():
-            planned = snapshot.holds[job.pk].job if job.pk in snapshot.holds else snapshot.waiting[job.pk]
+            queued = snapshot.holds[job.pk].job if job.pk in snapshot.holds else snapshot.waiting[job.pk]
+            planned = queued.resized(len(decision.nodes))
             gpus = snapshot.pool_states[decision.pool].devices(planned)
             attempt = start_attempt(
                 changes,
@@ -97,9 +98,12 @@ def _write(
             histories[job.pk] = replace(histories[job.pk], live=attempt)  # a later decision of this plan may stop it
         case Claim():
             for stop in decision.stops:
-                victim = jobs[stop.job]
+                victim, attempt = jobs[stop.job], histories[stop.job].require_live()
+                if stop.reason is PreemptionReason.RESIZE:
+                    stop_to_grow(changes, victim, attempt, len(stop.destination), now)
+                    continue
                 evidence = collect_evidence(snapshot.ledger, decision.pool, victim.tenant.name, job.tenant.name)
-                preempt(changes, victim, histories[stop.job].require_live(), stop.reason, job, now, evidence)
+                preempt(changes, victim, attempt, stop.reason, job, now, evidence, workers=len(decision.nodes))
                 if stop.destination and stop.job != job.pk:
                     create_hold(changes, jobs[stop.job], pools[pool], stop.destination, now, device)
             create_hold(changes, job, pools[pool], decision.nodes, now, device)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db import models
 from django.utils.crypto import constant_time_compare, salted_hmac
@@ -12,6 +13,21 @@ from tenants.actor import TenantOwnedQuerySet
 from tenants.hardware.accelerators import WHOLE, format_device_count, round_gpus
 from tenants.models import Pool, Tenant
 
+
+class ArrayLength(models.Func):
+    """The length of a JSON list."""
+
+    function, output_field = "jsonb_array_length", models.IntegerField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        return self.as_sql(compiler, connection, function="json_array_length", **context)
+
+
+WORKERS = models.Case(
+    models.When(job__min_workers=None, then="job__workers"),
+    default=ArrayLength("nodes"),
+    output_field=models.IntegerField(),
+)
 CHARGED_GPUS = models.ExpressionWrapper(models.F("device_units") / float(WHOLE) * models.F("gpus"), models.FloatField())
 TOKEN_PREFIX = "fwa_"
 # How long its pods may be unschedulable before it is flagged, and before it gives its GPUs and quota back.
@@ -63,11 +79,15 @@ class Attempt(models.Model):
         IDLE = "idle", "Left its GPUs idle"
         GPU_FAULT = "gpu_fault", "Lost a GPU"
         ABANDONED = "abandoned", "Its lease lapsed"
+        RESIZED = "resized", "Restarted to grow"
 
     # Stops that are not the job's own doing: they use up no retry, and the work that they lose is not billed.
-    INTERRUPTIONS = (Outcome.PREEMPTED, Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.DRAINED, Outcome.GPU_FAULT)
+    INTERRUPTIONS = (
+        *(Outcome.PREEMPTED, Outcome.RESIZED, Outcome.DRAINED),
+        *(Outcome.NODE_FAILED, Outcome.EVICTED, Outcome.GPU_FAULT),
+    )
     # Stops of a healthy program, which is given notice so that it can save.
-    GRACEFUL = (Outcome.PREEMPTED, Outcome.IDLE, Outcome.DRAINED, Outcome.TIMED_OUT, Outcome.ABANDONED)
+    GRACEFUL = (Outcome.PREEMPTED, Outcome.RESIZED, Outcome.IDLE, Outcome.DRAINED, Outcome.TIMED_OUT, Outcome.ABANDONED)
 
     class Reason(models.TextChoices):
         RECLAIM = "reclaim"
@@ -75,6 +95,9 @@ class Attempt(models.Model):
         FAIR_SHARE = "fair_share"
         BACKFILL = "backfill"
         MOVE = "move"
+        RESIZE = "resize"
+
+    PREEMPTION_REASONS = (Reason.RECLAIM, Reason.TIER, Reason.FAIR_SHARE, Reason.BACKFILL, Reason.MOVE)
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
     number = models.PositiveIntegerField()
@@ -107,7 +130,7 @@ class Attempt(models.Model):
     run_key = models.CharField(max_length=63, blank=True)  # only for an unmanaged pod, which Fairway did not name
 
     outcome = models.CharField(max_length=20, choices=Outcome, blank=True)  # set with `notice_at`, before the end
-    reason = models.CharField(max_length=20, choices=Reason, blank=True)  # of a preemption
+    reason = models.CharField(max_length=20, choices=Reason, blank=True)  # of a preemption or a resize
     stopped_for = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
     grounds = models.JSONField(default=list)  # the evidence for a preemption: each side's quota and use before it
     message = models.TextField(blank=True)  # for its team: names no other team's job
@@ -138,7 +161,7 @@ class Attempt(models.Model):
     @property
     def usable_devices(self) -> int:
         """How many GPUs or slices its pods are given. A job that has its nodes to itself may hold more."""
-        return min(self.gpus, self.job.total_gpus)
+        return min(self.gpus, self.job.gpus_at(len(self.nodes)))
 
     @property
     def devices_by_node(self) -> Counter[str]:

@@ -81,6 +81,7 @@ class Job(models.Model):
     """A gang of workers, in one role or several. `gpus`, `cpu_millis` and `memory_bytes` are per worker.
 
     A job that has `roles` keeps the number of all its workers in `workers`, and the GPUs of its largest in `gpus`.
+    An elastic job's columns describe its full size. A smaller attempt lacks the last ranks, all of its last role.
     """
 
     class State(models.TextChoices):
@@ -123,6 +124,7 @@ class Job(models.Model):
     image = models.CharField(max_length=500)
     command = models.JSONField(default=list)
     workers = models.PositiveIntegerField(default=1)
+    min_workers = models.PositiveIntegerField(null=True)  # below `workers`; None: it is not elastic
     gpus = models.PositiveIntegerField()
     # At most one of these three is set, and then `gpus` counts slices.
     mig = models.CharField(max_length=20, blank=True)
@@ -271,6 +273,12 @@ class Job(models.Model):
     def total_gpus(self) -> int:
         return self.workers * self.gpus if self.gpus_of_roles is None else self.gpus_of_roles
 
+    def gpus_at(self, workers: int) -> int:
+        """Returns the GPUs or slices that it asks for when it runs with this many workers."""
+        if not self.min_workers:
+            return self.total_gpus
+        return self.total_gpus - (self.workers - workers) * self.role_sizes[-1].gpus
+
     @property
     def wants_slices(self) -> bool:
         return bool(self.mig or self.shared or self.gpu_memory_bytes)
@@ -286,9 +294,14 @@ class Job(models.Model):
 
     @property
     def size(self) -> str:
+        return self.size_at(self.workers)
+
+    def size_at(self, workers: int) -> str:
+        """Returns `gpus_at` in words."""
+        gpus = self.gpus_at(workers)
         if self.gpu_memory_bytes:  # which slice, only its attempt knows
-            return f"{self.total_gpus} slice{'s' * (self.total_gpus != 1)}"
-        return format_device_count(self.total_gpus, self.device)
+            return f"{gpus} slice{'s' * (gpus != 1)}"
+        return format_device_count(gpus, self.device)
 
     @property
     def locality_asked(self) -> list[str]:

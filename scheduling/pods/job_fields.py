@@ -53,6 +53,7 @@ JOB_FIELDS = {
     **dict.fromkeys(("tenant_id", "owner_id", "tier_id", "gpu_memory_bytes", "topology", "locality", "exclusive"), FIT),
     # `fit_digest` stands in the shape for `ports`, `pod`, `roles`, `time_limit_s` and `checkpoint`.
     **dict.fromkeys(("fit_digest", "gpus_of_roles"), SHAPE),
+    "min_workers": FIT,
     **dict.fromkeys(("time_limit_s", "checkpoint", "movable", "interruptions", "save_s", "restore_s"), ENGINE),
     **dict.fromkeys(("id", "submitted_by", "origin", "source", "preflight"), ENGINE),
     **dict.fromkeys(("submitted_at", "released_at", "requeued_at", "not_before"), ENGINE),

@@ -25,12 +25,18 @@ def awaited_roles(roles: Entries) -> list[str]:
     return named or [role["name"] for role in roles if role.get("wait_for") is None][:1] or [DEFAULT_ROLE]
 
 
+def roles_at(roles: Entries, workers: int) -> Entries:
+    """Returns the roles of an attempt of this many workers. One that is smaller than its job lacks the last ranks."""
+    lacking = sum(role["workers"] for role in roles) - workers
+    return [*roles[:-1], {**roles[-1], "workers": roles[-1]["workers"] - lacking}] if lacking > 0 else roles
+
+
 def devices_by_rank(roles: Entries, workers: int, held: int) -> list[int]:
     """Divides the GPUs or slices that an attempt holds between its workers.
 
     One that has its nodes to itself holds more than it asked for, and each worker with GPUs then has an equal part.
     """
-    asked = [role["gpus"] for role in roles for _ in range(role["workers"])]
+    asked = [role["gpus"] for role in roles_at(roles, workers) for _ in range(role["workers"])]
     if len(asked) == workers and sum(asked) == held:
         return asked
     has_gpus = [gpus > 0 for gpus in asked] if len(asked) == workers and any(asked) else [True] * workers

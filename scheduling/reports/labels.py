@@ -27,6 +27,7 @@ STOPS = {
     "fair_share": "Preempted: fair share",
     "backfill": "Preempted: backfill ended",
     "move": "Moved",
+    "resize": "Restarted to grow",
     "preempted": "Preempted: no rule recorded",
     "drained": "Drained",
     "node_failed": "Lost a node",

@@ -197,6 +197,7 @@ def _build_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.Jo
         tenant=job.tenant.name,
         tier=to_engine_tier(job.tier),
         roles=roles,
+        min_workers=job.min_workers,
         owner=job.submitted_by if job.owner_id else None,
         level=level,
         required=bool(level is not None and job.topology and job.topology["required"]),

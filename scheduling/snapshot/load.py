@@ -108,7 +108,7 @@ def _fill_snapshot(
 def _to_engine_run(snapshot: Snapshot, queued: types.Job, live: LiveAttempt, pools: Mapping[int, str]) -> types.Run:
     attempt, saved_at = live
     flavor = open_flavor(snapshot, pools[attempt.pool_id], attempt.device)
-    as_queued = _with_flavor(queued, flavor)
+    as_queued = _with_flavor(queued, flavor).resized(len(attempt.nodes))
     job = _as_started(as_queued, flavor, attempt)
     return types.Run(
         with_guaranteed_locality(job, attempt) if job.prefers else job,
@@ -139,7 +139,8 @@ def _host_ports(role: types.Role) -> dict[str, int]:
 
 def _to_engine_hold(snapshot: Snapshot, job: types.Job, hold: Hold, pools: Mapping[int, str]) -> types.Hold:
     flavor = open_flavor(snapshot, pools[hold.pool_id], hold.device)
-    return types.Hold(_with_flavor(job, flavor), flavor, tuple(hold.nodes), hold.since.timestamp())
+    held = _with_flavor(job, flavor).resized(len(hold.nodes))
+    return types.Hold(held, flavor, tuple(hold.nodes), hold.since.timestamp())
 
 
 def _with_flavor(job: types.Job, flavor: str) -> types.Job:

@@ -31,7 +31,7 @@ BADGE_STYLES = {
         ("info", "start"): ("starting",),
         ("info", "less"): ("reduced",),
         ("warn", "clock"): ("waiting", "pending", "scheduled"),
-        ("warn", "pause"): ("stopping", "preempted", "drained", "idle"),
+        ("warn", "pause"): ("stopping", "preempted", "resized", "drained", "idle"),
         ("quiet", "barred"): ("cancelled", "abandoned", "withdrawn", "reverted", "unknown"),
         ("bad", "cross"): ("failed", "refused"),
     }.items()

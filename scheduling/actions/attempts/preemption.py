@@ -9,7 +9,7 @@ from typing import Literal, TypedDict
 
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.lifecycle import build_event, lock_jobs
-from scheduling.actions.attempts.transitions import Outcome, begin_stop
+from scheduling.actions.attempts.transitions import Outcome, begin_stop, describe_workers
 from scheduling.engine.decisions import PreemptionReason
 from scheduling.engine.state.quota import Account, Ledger
 from scheduling.models import Attempt, Hold, Job
@@ -64,12 +64,14 @@ def collect_evidence(ledger: Ledger, pool: str, victim_team: str, preemptor_team
     ]
 
 
-def preemption_message(why: PreemptionReason, victim: Job, preemptor: Job) -> str:
-    """Returns what the victim's team is told of a preemption."""
+def preemption_message(why: PreemptionReason, victim: Job, preemptor: Job, workers: int | None = None) -> str:
+    """Returns what the victim's team is told of a preemption. An elastic preemptor takes that many `workers`."""
     return (
         CONSOLIDATION_MESSAGE
         if victim == preemptor
-        else PREEMPTION_MESSAGES[why].format(team=preemptor.tenant, gpus=preemptor.size)
+        else PREEMPTION_MESSAGES[why].format(
+            team=preemptor.tenant, gpus=preemptor.size_at(workers or preemptor.workers)
+        )
     )
 
 
@@ -81,17 +83,28 @@ def preempt(
     preemptor: Job,
     now: datetime,
     evidence: Sequence[QuotaEvidence] = (),
+    workers: int | None = None,
 ) -> None:
     """Gives the victim's live attempt notice, and records for which job and on what evidence."""
     changes.update(attempt, reason=why, stopped_for=preemptor, grounds=list(evidence))
-    begin_stop(changes, victim, attempt, Outcome.PREEMPTED, preemption_message(why, victim, preemptor), now)
+    begin_stop(changes, victim, attempt, Outcome.PREEMPTED, preemption_message(why, victim, preemptor, workers), now)
+
+
+def stop_to_grow(changes: Changes, job: Job, attempt: Attempt, workers: int, now: datetime) -> None:
+    """Gives an elastic job's live attempt notice, so that the job can restart with more workers."""
+    changes.update(attempt, reason=Attempt.Reason.RESIZE)
+    message = f"There is room for it to grow from {len(attempt.nodes):,} to {workers:,} workers."
+    begin_stop(changes, job, attempt, Outcome.RESIZED, message, now)
 
 
 def create_hold(changes: Changes, job: Job, pool: Pool, nodes: Sequence[str], now: datetime, device: str = "") -> None:
-    """Holds these nodes for a preemptor, or for a job that is being moved, until the jobs on them have left."""
+    """Holds these nodes for a preemptor, or for a job that is moved or resized, until the jobs on them have left."""
     changes.insert(Hold(job=job, pool=pool, device=device, nodes=list(nodes), since=now))
     if job.state == Job.State.WAITING:
         changes.insert(build_event(job, "hold", f"A place in {pool} is held for it while other jobs leave.", now))
+    elif job.min_workers:
+        text = f"A place is held for it to go on with {describe_workers(job, len(nodes))}."
+        changes.insert(build_event(job, "hold", text, now))
 
 
 def release_hold(changes: Changes, job: Job, now: datetime) -> None:

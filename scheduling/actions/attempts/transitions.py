@@ -67,10 +67,16 @@ def start_attempt(
     changes.delete(Hold, job_id=job.pk)
     changes.update(job, not_before=None)
     set_state(changes, job, State.STARTING, now)
-    slices = f", on {attempt.size}" if device else ""
+    size = f" with {describe_workers(job, len(nodes))}" if job.min_workers else ""
+    size += f", on {attempt.size}" if device else ""
     source = f", resuming from {checkpoint.path}" if checkpoint else ""
-    changes.insert(build_event(job, "start", f"Attempt {attempt.number} admitted to {pool}{slices}{source}.", now))
+    changes.insert(build_event(job, "start", f"Attempt {attempt.number} admitted to {pool}{size}{source}.", now))
     return attempt
+
+
+def describe_workers(job: Job, workers: int) -> str:
+    """Returns the size of an elastic job's attempt in words, such as "2 of its 4 workers"."""
+    return f"{'all' if workers == job.workers else f'{workers:,} of'} its {job.workers:,} workers"
 
 
 def mark_launched(attempts: Sequence[Attempt], now: datetime) -> None:
@@ -192,7 +198,7 @@ def end_attempt(
     """
     running_at = attempt.running_at and min(attempt.running_at, now)  # a watch may have reported that late
     changes.update(attempt, running_at=running_at, ended_at=now)
-    if attempt.outcome in (Outcome.PREEMPTED, Outcome.DRAINED):
+    if attempt.outcome in (Outcome.PREEMPTED, Outcome.RESIZED, Outcome.DRAINED):
         changes.update(attempt, lost_s=attempt.unsaved_seconds(job, now, saved_at))
     elif attempt.lost_s:  # that was counted up to when the portal noticed
         changes.update(attempt, lost_s=min(attempt.lost_s, attempt.unsaved_seconds(job, now, saved_at)))

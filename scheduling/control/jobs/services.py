@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef
 from scheduling.clusters.base import Backend
 from scheduling.manifests.desired import AuxiliaryObjects, JobEndpoint, TeamWorkers
 from scheduling.models import Attempt, Job
+from scheduling.models.attempt import WORKERS
 from tenants.models import Cluster, Tenant
 
 
@@ -36,7 +37,7 @@ def _list_team_workers(cluster: Cluster) -> tuple[TeamWorkers, ...]:
     evictions = Attempt.objects.filter(
         ~Exists(ran_since), job__in=cluster.jobs.unfinished(), outcome=Attempt.Outcome.EVICTED
     )
-    missing = {job: (team, workers) for job, team, workers in evictions.values_list("job", "tenant", "job__workers")}
+    missing = {job: (team, workers) for job, team, workers in evictions.values_list("job", "tenant", WORKERS)}
     evicted: Counter[int] = Counter()
     for team, workers in missing.values():
         evicted[team] += workers

@@ -96,7 +96,7 @@ def interruption_alerts(now: datetime) -> Iterator[Alert]:
     """Yields alerts for unfinished jobs that have been interrupted repeatedly in the last day."""
     stops = Attempt.objects.filter(
         ended_at__gt=now - RECENT, outcome__in=Attempt.INTERRUPTIONS, job__state__in=Job.UNFINISHED
-    )
+    ).exclude(outcome=Attempt.Outcome.RESIZED)
     often = stops.order_by().values_list("job").annotate(stops=Count("pk"), lost=Sum("lost_s"))
     counts = {job: (times, lost_s) for job, times, lost_s in often.filter(stops__gte=MANY_INTERRUPTIONS)}
     found = []

@@ -9,7 +9,9 @@ from django.db.models import Max, Q
 
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import Attempt, Job, LayoutStep, Node
+from scheduling.models.attempt import WORKERS
 from scheduling.models.job import PLANNED_LARGE_FIELDS
+from scheduling.pods.ranks import roles_at
 from scheduling.queries.fleet.layouts import Drawing, draw_layout
 from scheduling.recommender.demand import RECENT_S, WHOLE_GPU, PastAttempt
 from scheduling.recommender.recommend import RecommenderInput, recommend
@@ -116,9 +118,9 @@ def _load_recommender_input(pool: Pool, snapshot: Snapshot, now: datetime) -> Re
             profiles.get(job, [device])[0], workers, each, start.timestamp(), end.timestamp() if end else inf, exclusive
         )
         for job, device, roles, count, gpus, start, end, exclusive in attempts.values_list(
-            "job", "device", "job__role_counts", "job__workers", "job__gpus", "started_at", "ended_at", "job__exclusive"
+            "job", "device", "job__role_counts", WORKERS, "job__gpus", "started_at", "ended_at", "job__exclusive"
         )
-        for workers, each in [(role["workers"], role["gpus"]) for role in roles] or [(count, gpus)]
+        for workers, each in [(role["workers"], role["gpus"]) for role in roles_at(roles, count)] or [(count, gpus)]
         if each
     ]
     hosts = snapshot.pool_states[pool.name].hosts

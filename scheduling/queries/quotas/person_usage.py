@@ -7,8 +7,9 @@ from typing import Literal
 
 from scheduling.engine import types
 from scheduling.models import Attempt, Job
+from scheduling.models.attempt import WORKERS
 from scheduling.models.job import TOTAL_UNITS
-from scheduling.pods.ranks import total_given
+from scheduling.pods.ranks import roles_at, total_given
 from scheduling.queries.quotas.quota_usage import QuotaUsage
 from tenants.actions.quotas.caps import get_admin_cap
 from tenants.actor import Actor
@@ -86,12 +87,12 @@ def list_cap_usage(actor: Actor, tenant: Tenant, people: Sequence[PersonUsage]) 
         "memory": tenant.memory_limit_bytes,
     }
     rows = live.order_by("pool__cluster__name").values_list(
-        "pool__cluster__name", "job__role_counts", "job__workers", "resources", "job__cpu_millis", "job__memory_bytes"
+        "pool__cluster__name", "job__role_counts", WORKERS, "resources", "job__cpu_millis", "job__memory_bytes"
     )
     taken: dict[str, Counter[str]] = defaultdict(Counter)
     for cluster, roles, workers, given, cpu, memory in rows if any(cap is not None for cap in caps.values()) else ():
-        taken[cluster]["cpu"] += total_given("cpu", roles, workers, given, cpu)
-        taken[cluster]["memory"] += total_given("memory", roles, workers, given, memory)
+        for name, each in (("cpu", cpu), ("memory", memory)):
+            taken[cluster][name] += total_given(name, roles_at(roles, workers), workers, given, each)
     for cluster, used in taken.items():
         yield from (CapUsage(name, cluster, used[name], cap) for name, cap in caps.items() if cap is not None)
     gpus: dict[tuple[str, str, int], float] = defaultdict(int)

@@ -14,10 +14,10 @@ from django.db.models.fields.json import KeyTransform
 from django.db.models.functions import Cast, Coalesce
 
 from scheduling.models import Attempt, JobRevision
-from scheduling.models.attempt import CHARGED_GPUS
+from scheduling.models.attempt import CHARGED_GPUS, WORKERS
 from scheduling.models.history import SHAPE, shape_key
 from scheduling.models.job import JobQuerySet
-from scheduling.pods.ranks import total_given
+from scheduling.pods.ranks import roles_at, total_given
 from scheduling.reports.archive.tables import CAUSES, DEMANDS, RUNS, WAITS, Tables, build_intervals
 from scheduling.reports.archive.wait_causes import ShapeInterval, find_causes
 from tenants.hardware.accelerators import WHOLE
@@ -68,14 +68,14 @@ def extract_runs(jobs: JobQuerySet, since: datetime | None = None) -> Tables:
         "lost_s",
         CHARGED_GPUS,
         *job_label_columns("job__"),
-        *("job__role_counts", "job__workers", "resources", "job__cpu_millis", "job__memory_bytes"),
+        *("job__role_counts", WORKERS, "resources", "job__cpu_millis", "job__memory_bytes"),
     )
     runs = []
     for job, team, pool, start, end, outcome, reason, claimant, lost_s, gpus, *rest in rows:
         *labels, roles, workers, given, cpu, memory = rest
         stop = (reason or outcome) if end and outcome in Attempt.INTERRUPTIONS else ""
         ending = stop, bool(end) and outcome == Attempt.Outcome.PREEMPTED, claimant or 0, lost_s if stop else 0
-        gpu_workers = [role for role in roles if role["gpus"]], workers if gpus else 0
+        gpu_workers = [role for role in roles_at(roles, workers) if role["gpus"]], workers if gpus else 0
         held = gpus, total_given("cpu", *gpu_workers, given, cpu), total_given("memory", *gpu_workers, given, memory)
         runs.append((job, team, pool, start, end, *labels, *ending, *held))
     return {"runs": build_intervals(RUNS, runs)}

@@ -38,7 +38,7 @@ class FairnessSpec(StrictSerializer):
 class StopsSpec(FairnessSpec):
     tenant = _optional_text("The team whose jobs were stopped.")
     by = _optional_text("The team that they were stopped for.")
-    rule = serializers.ChoiceField(Attempt.Reason.values, required=False)
+    rule = serializers.ChoiceField([reason.value for reason in Attempt.PREEMPTION_REASONS], required=False)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ def report(request: HttpRequest) -> HttpResponse:
 @require_safe
 def stops(request: HttpRequest) -> HttpResponse:
     actor, context = get_admin_actor(request), _filters(request, StopsSpec())
-    context |= {"teams": Tenant.objects.teams(), "rules": Attempt.Reason.choices}
+    rules = [(reason.value, reason.label) for reason in Attempt.PREEMPTION_REASONS]
+    context |= {"teams": Tenant.objects.teams(), "rules": rules}
     try:
         found = list_stops(as_parameters(context["params"]), actor, timezone.now())
     except Invalid as fault:
