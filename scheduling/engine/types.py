@@ -114,6 +114,13 @@ class Pool:
         """Returns the weight that fair share gives to use of this age."""
         return exp2(-age / self.half_life)
 
+    def past_use_after(
+        self, seconds: float, past_use: Mapping[str | None, float], held: Mapping[str | None, float]
+    ) -> dict[str | None, float]:
+        """Returns each person's past use after they have held these GPUs for so much longer."""
+        decay = self.decay(seconds)
+        return {each: decay * past_use.get(each, 0) + (1 - decay) * held.get(each, 0) for each in {*past_use, *held}}
+
 
 @dataclass(frozen=True, slots=True)
 class Tier:
@@ -155,6 +162,7 @@ class Quota:
     past_use: float = 0  # mean GPUs held, recent use counting most
     overspent: Overspent | None = None
     idling: bool = False  # it leaves its GPUs idle, and so may not borrow
+    past_use_by_person: Mapping[str | None, float] = field(default_factory=dict)  # a team's; None: jobs with no owner
 
 
 @dataclass(frozen=True, slots=True)
@@ -294,6 +302,7 @@ class Job:
     promoted: bool = False  # its lead raised its tier, so it may not move other teams' jobs
     min_workers: int | None = None  # of all roles, if it is elastic
     missing_workers: int = 0  # how many fewer than its full size it has
+    any_pool: bool = False  # its owner gave no order of pools, so one whose guarantee covers it comes first
     # The remaining fields are derived once, because planning reads them millions of times.
     pools: tuple[str, ...] = field(init=False)
     workers: int = field(init=False)  # of all roles

@@ -1,8 +1,10 @@
-"""What each tenant has used lately, for fair share and budgets. Work that was lost to a stop is not counted."""
+"""What tenants and people have used lately, for fair share and budgets. Work lost to a stop is not counted."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Any
 
 import polars as pl
 from polars import col
@@ -12,7 +14,7 @@ from scheduling.models import ClusterStatus
 from scheduling.reports.archive.selection import Selection
 from scheduling.reports.archive.tables import NAME, TEAM_ID, USEFUL_UNTIL
 from scheduling.reports.intervals import compute_mean_gpus
-from tenants.models import Pool, Tenant
+from tenants.models import Pool, Tenant, User
 from tenants.queries.effective_quotas import EffectiveQuota, QuotaKey, get_effective_quotas
 from tenants.queries.tree_history import TreeHistory
 
@@ -35,6 +37,7 @@ class Consumption:
 
     past_use: float = 0  # mean GPUs held, recent use counting most
     spent_hours: float = 0  # GPU-hours in its budget's window
+    by_person: Mapping[str, float] = field(default_factory=dict)  # a team's past use; "": of jobs with no owner
 
 
 def measure_consumption(
@@ -52,7 +55,7 @@ def measure_consumption(
     runs = Selection(now - timedelta(seconds=horizon_s), pools=pool_ids).read_runs()
     began_s, ended_s = ((now - col(edge)).dt.total_seconds(fractional=True).clip(0) for edge in ("since", "until"))
     ages = runs.select(
-        "team", "pool", "gpus", began_s=began_s, ended_s=pl.min_horizontal(began_s, ended_s + col("lost_s"))
+        "team", "pool", "person", "gpus", began_s=began_s, ended_s=pl.min_horizontal(began_s, ended_s + col("lost_s"))
     ).collect()
     if ages.is_empty():
         return {}
@@ -69,18 +72,26 @@ def measure_consumption(
     ]
     began_s, ended_s = (col(age).clip("newest_s", "oldest_s") for age in ("began_s", "ended_s"))
     in_window_s = (pl.min_horizontal(began_s, "window_s") - ended_s).clip(0)
-    totals = (
-        ages.join(pl.DataFrame(accounts, _ACCOUNTS, orient="row"), on=["team", "pool"])
-        .select(
-            "tenant",
-            "pool",
-            past_use=col("gpus") * (0.5 ** (ended_s / col("half_life_s")) - 0.5 ** (began_s / col("half_life_s"))),
-            spent_hours=col("gpus") * in_window_s / HOUR,
-        )
-        .group_by("tenant", "pool")
-        .sum()
+    used = ages.join(pl.DataFrame(accounts, _ACCOUNTS, orient="row"), on=["team", "pool"]).select(
+        *("tenant", "team", "pool", "person"),
+        past_use=col("gpus") * (0.5 ** (ended_s / col("half_life_s")) - 0.5 ** (began_s / col("half_life_s"))),
+        spent_hours=col("gpus") * in_window_s / HOUR,
     )
-    return {(tenant, pool_ids[pool]): Consumption(*figures) for tenant, pool, *figures in totals.iter_rows()}
+    totals = used.group_by("tenant", "pool").agg(col("past_use", "spent_hours").sum())
+    by_person = _sum_by_person(used.filter(col("tenant") == col("team")))
+    return {
+        (tenant, pool_ids[pool]): Consumption(past_use, spent_hours, by_person[tenant, pool])
+        for tenant, pool, past_use, spent_hours in totals.iter_rows()
+    }
+
+
+def _sum_by_person(used: pl.DataFrame) -> dict[tuple[int, str], dict[str, float]]:
+    """Returns each person's past use, by team and pool. Jobs from a team's tokens or kubectl count as one person's."""
+    usernames = set(User.objects.values_list("username", flat=True))
+    sums: dict[tuple[int, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for team, pool, name, past_use in used.group_by("team", "pool", "person").agg(col("past_use").sum()).iter_rows():
+        sums[team, pool][name if name in usernames else ""] += past_use
+    return sums
 
 
 def measure_billed_gpus(tenant: Tenant, pool: Pool, start: datetime, step: timedelta, steps: int) -> list[float]:
@@ -92,9 +103,15 @@ def measure_billed_gpus(tenant: Tenant, pool: Pool, start: datetime, step: timed
     return means[0] if means else [0.0] * steps
 
 
-def serialize_consumption(measured: Mapping[QuotaKey, Consumption]) -> list[list[float]]:
+def serialize_consumption(measured: Mapping[QuotaKey, Consumption]) -> list[list[Any]]:
     """Returns the figures as they are stored in a cluster's status."""
-    return [[*key, round(used.past_use, 4), round(used.spent_hours, 4)] for key, used in sorted(measured.items())]
+    return [
+        [
+            *(*key, round(used.past_use, 4), round(used.spent_hours, 4)),
+            {name: round(past_use, 6) for name, past_use in sorted(used.by_person.items())},
+        ]
+        for key, used in sorted(measured.items())
+    ]
 
 
 def load_consumption(status: ClusterStatus) -> dict[QuotaKey, Consumption]:

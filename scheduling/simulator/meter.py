@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.types import Job, Overspent
+from scheduling.engine.types import Job, Overspent, Pool
 from scheduling.simulator.trace import Trace
 
 READ_EVERY_S = 300
@@ -33,13 +33,29 @@ class _Usage:
         return self.total - total
 
 
+@dataclass(slots=True)
+class _People:
+    """What each person in one team holds and has used of one pool."""
+
+    pool: Pool
+    changed_at: float
+    gpus: dict[str | None, int] = field(default_factory=lambda: defaultdict(int))
+    past_use: dict[str | None, float] = field(default_factory=dict)
+
+    def advance(self, now: float) -> None:
+        self.past_use = self.pool.past_use_after(now - self.changed_at, self.past_use, self.gpus)
+        self.changed_at = now
+
+
 class Meter:
-    """Tracks each tenant's GPU use in a replay, for fair share and budgets."""
+    """Tracks each tenant's and person's GPU use in a replay, for fair share and budgets."""
 
     def __init__(self, trace: Trace, snapshot: Snapshot, start: float) -> None:
         self.snapshot, self.read_at = snapshot, start
         self.budgets = {(row.tenant, row.pool): row for row in trace.tenants if row.budget_gpu_hours is not None}
         self.usages: dict[tuple[str, str], _Usage] = defaultdict(lambda: _Usage(readings=deque([(start, 0)])))
+        self.people: dict[tuple[str, str], _People] = {}  # by team and pool
+        self.teams_with_owners = {job.tenant for job in trace.jobs if job.owner}
 
     def count(self, job: Job, pool: str, sign: int, now: float, lost_s: float = 0) -> None:
         """Records that an attempt starts (+1) or ends (-1). Work that it lost is credited."""
@@ -49,6 +65,14 @@ class Meter:
             usage.advance(now)
             usage.gpus += sign * gpus
             usage.total -= lost_s * gpus
+        if job.tenant in self.teams_with_owners:
+            people = self.people.setdefault((job.tenant, pool), _People(self.snapshot.pool_states[pool].pool, now))
+            people.advance(now)
+            people.gpus[job.owner] += sign * gpus
+            if lost_s:
+                people.past_use[job.owner] = max(0, people.past_use[job.owner] - gpus * (1 - people.pool.decay(lost_s)))
+            # Not left to the next reading, since the GPUs of a short job would go to its owner again until then.
+            self.snapshot.ledger.record_use(job.tenant, pool, past_use_by_person=people.past_use)
 
     def read(self, now: float, *, force: bool = False) -> None:
         """Writes past use and spent budgets into the snapshot's quotas."""
@@ -67,3 +91,6 @@ class Meter:
             if budget and spent >= (budget.budget_gpu_hours or 0) * 3600:
                 overspent = Overspent.HARD if budget.budget_hard else Overspent.SOFT
             self.snapshot.ledger.record_use(*key, past_use=max(0, usage.past_use), overspent=overspent)
+        for key, people in self.people.items():
+            people.advance(now)
+            self.snapshot.ledger.record_use(*key, past_use_by_person=people.past_use)

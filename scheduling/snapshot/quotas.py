@@ -72,4 +72,6 @@ def _quota(quota: EffectiveQuota, pool: Pool, used: Consumption) -> types.Quota:
     allowed, overspent = quota.budget.gpu_hours(pool), None
     if allowed is not None and used.spent_hours >= allowed:
         overspent = types.Overspent.HARD if quota.budget.hard else types.Overspent.SOFT
-    return types.Quota(quota.guaranteed, quota.limit, quota.weight, quota.lend_limit, used.past_use, overspent)
+    by_person = {name or None: past_use for name, past_use in used.by_person.items()}
+    amounts = quota.guaranteed, quota.limit, quota.weight, quota.lend_limit
+    return types.Quota(*amounts, used.past_use, overspent, past_use_by_person=by_person)

@@ -83,9 +83,10 @@ def _simulate_starts(
             watched = _jobs_with_timers(snapshot, job_ids)
             timers = [*edges, *_timers(snapshot, watched)]
             timers += _chances_to_preempt(snapshot, watched) if step < close_steps else ()
-            now = min((*ends.values(), *(timer for timer in timers if timer > now)), default=inf)
+            before, now = now, min((*ends.values(), *(timer for timer in timers if timer > now)), default=inf)
             if now == inf or len(starts) == len(job_ids):
                 break
+            _add_to_past_use(snapshot, now - before)
             for run in [snapshot.runs[job_id] for job_id, end in sorted(ends.items()) if end <= now]:
                 if leaves_at.pop(run.job.id, None) is None:
                     snapshot.remove_run(run)
@@ -102,6 +103,8 @@ def _estimate_trial(snapshot: Snapshot, now: float, *, own_ledger: bool) -> Iter
     """Opens a trial in which every cycle is periodic. With `own_ledger`, guarantees may be recomputed in it."""
     periodic_cycle_at, ledger = snapshot.periodic_cycle_at, snapshot.ledger
     snapshot.periodic_cycle_at = -inf
+    tenants = ledger.tenants.copy()
+    quotas = {account: account.quota for accounts in ledger.accounts.values() for account in accounts.values()}
     if own_ledger:
         snapshot.set_tenants(ledger.tenants.values(), now)
     try:
@@ -109,6 +112,23 @@ def _estimate_trial(snapshot: Snapshot, now: float, *, own_ledger: bool) -> Iter
             yield
     finally:
         snapshot.periodic_cycle_at, snapshot.ledger = periodic_cycle_at, ledger
+        ledger.tenants = tenants
+        for account, quota in quotas.items():
+            account.quota = quota
+
+
+def _add_to_past_use(snapshot: Snapshot, seconds: float) -> None:
+    """Adds what people hold to their past use, in the teams that have jobs waiting, since it decides their turns."""
+    waiting = {
+        (team, snapshot.pool_states[pool].quota_pool)
+        for pool, by_team in snapshot.team_heads.items()
+        for team, heads in by_team.items()
+        if heads
+    }
+    for team, pool in waiting:
+        account, settings = snapshot.ledger.accounts[pool][team], snapshot.pool_states[pool].pool
+        past_use = settings.past_use_after(seconds, account.quota.past_use_by_person, account.by_person)
+        snapshot.ledger.record_use(team, pool, past_use_by_person=past_use)
 
 
 def _save_when_due(snapshot: Snapshot, now: float) -> None:

@@ -57,7 +57,8 @@ class _AdmitAllQueue(TeamQueue):
         super().__init__(snapshot, pool, now, heads, eligible)
         self.following = following
 
-    def end_turn(self, job: Job) -> bool:
-        if following := self.following.get(job.id):
-            self.push(following)
+    def was_admitted(self, job: Job) -> bool:
         return True
+
+    def next_of_shape(self, job: Job) -> Job | None:
+        return self.following.get(job.id)

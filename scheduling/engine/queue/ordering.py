@@ -1,10 +1,13 @@
-"""The order of the queue: by fair share down the tenant tree and, in a team, by tier, a lead's order, size and age.
+"""The order of the queue: by fair share down the tenant tree, and then within a team.
 
-For its first hours of waiting a job lets smaller ones overtake it, since its GPUs could start up to eight of them.
+A team's jobs go by tier, a lead's order, their owners' recent use, size and age. For its first hours of waiting a job
+lets smaller ones overtake it, since its GPUs could start up to eight of them.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from heapq import heappop, heappush, heapreplace
+from heapq import heapify, heappop, heappush, heapreplace
+from itertools import chain
 
 from scheduling.engine.resources import Resources
 from scheduling.engine.state.quota import Account
@@ -36,6 +39,25 @@ def team_shares(snapshot: Snapshot, job: Job, pool: str) -> Ranks:
     return *shares, *[0] * (MAX_TREE_DEPTH - len(shares))
 
 
+def turn_in_tier(snapshot: Snapshot, job: Job, pool: str) -> Ranks:
+    """Returns the sort key among a team's jobs of one tier that no size or length of wait overrules."""
+    return -job.precedence, snapshot.ledger.account(job, pool).recent_use(job.owner)
+
+
+def has_earlier_turn(snapshot: Snapshot, job: Job, other: Job, pool: str) -> bool:
+    """Returns whether a job goes before another of its team and tier, by a lead's order or its owner's recent use."""
+    are_peers = job.tenant == other.tenant and job.tier.priority == other.tier.priority
+    return are_peers and turn_in_tier(snapshot, job, pool) < turn_in_tier(snapshot, other, pool)
+
+
+def with_teammates_in_turn(snapshot: Snapshot, jobs: list[Job], pool: str) -> list[Job]:
+    """Returns the jobs with those of each team and tier put in turn, in the places that they had between them."""
+    peers = defaultdict(list)
+    for job in sorted(jobs, key=lambda job: turn_in_tier(snapshot, job, pool))[::-1]:
+        peers[job.tenant, job.tier.priority].append(job)
+    return [peers[job.tenant, job.tier.priority].pop() for job in jobs]
+
+
 def head(queue: list[Job], now: float) -> Job | None:
     """Returns the oldest of these jobs of one shape that is not backing off."""
     for job in queue:
@@ -50,10 +72,21 @@ def turns(snapshot: Snapshot, pool: str, now: float, eligible: Callable[[Job], b
     return in_fair_order(TeamQueue(snapshot, pool, now, heads, eligible) for heads in by_team)
 
 
+class _PersonQueue:
+    """One person's jobs in a team's queue. Those that have not been sorted yet are in reverse order of seniority."""
+
+    __slots__ = ("heap", "unread")
+
+    def __init__(self, unread: list[Job]) -> None:
+        self.unread = unread
+        self.heap: list[tuple[Ranks, Job]] = []
+
+
 class TeamQueue:
     """One team's eligible jobs in one pool, with one job of each shape at a time. It is sorted lazily.
 
     When a job is left waiting, the other jobs of its shape are skipped, and jobs of other shapes still get their turns.
+    Each person's jobs are sorted apart, since a start moves all the rest of them behind those of other people.
     """
 
     def __init__(
@@ -63,63 +96,103 @@ class TeamQueue:
         self.snapshot, self.pool, self.now, self.eligible = snapshot, pool, now, eligible
         self.team = heads[0].tenant
         self.pool_state, self.account = snapshot.pool_states[pool], snapshot.ledger.accounts[pool][self.team]
-        self.unread = heads[::-1]
-        self.heap: list[tuple[Ranks, Job]] = []
         self._is_bounded: bool | None = None
+        self._people: list[tuple[Ranks, _PersonQueue]] = []  # a heap of those who have jobs left
+        self._rank_people(map(_PersonQueue, _by_owner(reversed(heads)).values()))
         self._skip_the_ineligible()
+
+    def count(self) -> int:
+        """Returns how many shapes of job have yet to get a turn."""
+        return sum(len(person.unread) + len(person.heap) for _, person in self._people)
 
     def first(self) -> Job | None:
         """Returns the job whose turn is next, without removing it."""
-        unread, heap = self.unread, self.heap
-        # Read jobs until the heap's first is certain to be next. Unread jobs are in order of seniority.
-        while unread and not (heap and heap[0][0] < _best_possible_key(unread[-1])):
-            job: Job | None = unread.pop()
-            if job and job.not_before is not None and job.not_before > self.now:
-                job = head(self.snapshot.queue_of(job), self.now)
-            if job:
-                heappush(heap, (self._sort_key(job), job))
-        return heap[0][1] if heap else None
+        return self._people[0][1].heap[0][1] if self._people else None
 
     def take(self) -> Job | None:
-        """Removes and returns the first job.
+        """Removes and returns the first job, whose turn lasts until `end_turn`.
 
         Returns None if it is no longer eligible, as the team's rank then changes.
         """
         if (first := self.first()) and self.eligible(first):
-            return heappop(self.heap)[1]
+            return heappop(self._people[0][1].heap)[1]
         self._skip_the_ineligible()
         return None
 
     def end_turn(self, job: Job) -> bool:
         """Ends a job's turn, and returns whether it was admitted. If so, the next job of its shape is queued."""
-        if job.id in self.snapshot.waiting:
-            return False
-        if following := head(self.snapshot.queue_of(job), self.now):
-            self.push(following)
-        return True
+        is_admitted = self.was_admitted(job)
+        if is_admitted and (following := self.next_of_shape(job)):
+            heappush(self._people[0][1].heap, (self._sort_key(following), following))
+        self._rerank_first_person()
+        return is_admitted
 
-    def push(self, job: Job) -> None:
-        heappush(self.heap, (self._sort_key(job), job))
+    def was_admitted(self, job: Job) -> bool:
+        return job.id not in self.snapshot.waiting
+
+    def next_of_shape(self, job: Job) -> Job | None:
+        """Returns the job that takes the place of this one, which has been admitted."""
+        return head(self.snapshot.queue_of(job), self.now)
+
+    def keep(self, choose: Callable[[list[Job]], list[Job]]) -> None:
+        """Keeps only the jobs that `choose` returns, which must stay in their order. It is called between turns."""
+        people = [person for _, person in self._people]
+        unread = list(chain.from_iterable(person.unread for person in people))
+        kept_unread = _by_owner(unread and choose(unread))
+        read = [job for person in people for _, job in person.heap]
+        kept = {job.id for job in read and choose(read)}
+        for person in people:
+            person.unread = kept_unread[person.heap[0][1].owner]
+            person.heap = [entry for entry in person.heap if entry[1].id in kept]
+            heapify(person.heap)
+        self._rank_people(people)
 
     def on_skip(self, job: Job) -> None:
         """A hook for subclasses, called for each job that is skipped as ineligible."""
 
     def rank(self) -> Ranks | None:
         """Returns the team's rank among its sibling tenants, or None once it has no job left."""
-        if (job := self.first()) is None:
+        if not self._people:
             return None
+        (_, _, size_class, *_), job = self._people[0][1].heap[0]
         department_borrows = not self.snapshot.ledger.within_department_guarantee(job, self.pool)
         shares = share(self.account, self.pool_state.quota_pool_total), *[0] * (MAX_TREE_DEPTH - len(self.account.path))
-        (_, _, size_class, *_), _ = self.heap[0]
         return department_borrows, size_class, *shares, job.tie_break, job.submitted_at, job.id
 
     def _skip_the_ineligible(self) -> None:
         while (job := self.first()) and not self.eligible(job):
-            heappop(self.heap)
+            heappop(self._people[0][1].heap)
+            self._rerank_first_person()
             self.on_skip(job)
 
+    def _rank_people(self, people: Iterable[_PersonQueue]) -> None:
+        self._people = [(rank, person) for person in people if (rank := self._person_rank(person))]
+        heapify(self._people)
+
+    def _rerank_first_person(self) -> None:
+        _, person = self._people[0]
+        if rank := self._person_rank(person):
+            heapreplace(self._people, (rank, person))
+        else:
+            heappop(self._people)
+
+    def _person_rank(self, person: _PersonQueue) -> Ranks | None:
+        """Returns the sort key of a person's next job among the team's, or None once they have no job left."""
+        unread, heap = person.unread, person.heap
+        # Read jobs until the heap's first is certain to be next.
+        while unread and not (heap and heap[0][0] < _best_possible_key(unread[-1])):
+            job: Job | None = unread.pop()
+            if job and job.not_before is not None and job.not_before > self.now:
+                job = head(self.snapshot.queue_of(job), self.now)
+            if job:
+                heappush(heap, (self._sort_key(job), job))
+        if not heap:
+            return None
+        key, first = heap[0]
+        return *key[:2], self.account.recent_use(first.owner), *key[2:]
+
     def _sort_key(self, job: Job) -> Ranks:
-        """Returns the job's sort key within its team."""
+        """Returns the job's sort key among its owner's jobs."""
         return -job.tier.priority, -job.precedence, self._size_class(job), job.submitted_at, job.tie_break, job.id
 
     def _size_class(self, job: Job) -> int:
@@ -132,6 +205,13 @@ class TeamQueue:
                 self._is_bounded = self.snapshot.ledger.is_bounded(job, self.pool)
             threshold = min(threshold, tuning.gang_starvation_threshold) if self._is_bounded else threshold
         return (min(job.total_gpus, widest) or 1) if job.queued_at > self.now - threshold else 1
+
+
+def _by_owner(jobs: Iterable[Job]) -> dict[str | None, list[Job]]:
+    by_owner = defaultdict(list)
+    for job in jobs:
+        by_owner[job.owner].append(job)
+    return by_owner
 
 
 def _best_possible_key(job: Job) -> Ranks:

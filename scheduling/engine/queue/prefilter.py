@@ -10,6 +10,7 @@ from math import inf
 
 from scheduling.engine.placement.fit import needed_until
 from scheduling.engine.queue.admission import NO_HOSTS, Admission
+from scheduling.engine.queue.ordering import has_earlier_turn
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.tuning import ROUNDING
 from scheduling.engine.types import MAX_WORKERS, Job, WorkerShape
@@ -107,6 +108,7 @@ class Prefilter:
             or (job.time_limit or inf) <= longest
             or not job.tier.can_borrow
             or job.id == reserved.job.id
+            or has_earlier_turn(self.snapshot, job, reserved.job, self.pool)
             or elsewhere.may_fit(job)
         ]
 

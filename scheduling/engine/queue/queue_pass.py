@@ -6,7 +6,6 @@ budget. When it does not cover all jobs, the newest and a sample of the rest get
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from heapq import heapify
 from itertools import chain, zip_longest
 
 from scheduling.engine.decisions import Claim, Start
@@ -177,7 +176,7 @@ class _FilteredQueue(TeamQueue):
         if is_gang in self.misses_left:
             self.misses_left[is_gang] -= 1
             if not self.misses_left[is_gang]:
-                self._keep(partial(self._cut, is_gang, 0))
+                self.keep(partial(self._cut, is_gang, 0))
         self._cut_if_over_limit(is_gang)
         return False
 
@@ -186,16 +185,16 @@ class _FilteredQueue(TeamQueue):
         self.skips_to_next_filter -= 1
         if self.skips_to_next_filter < 0:
             # Free GPUs usually run out before most of a long queue is reached, so the first filter is the coarse one.
-            self._keep(partial(self.prefilter, not self.was_filtered))
+            self.keep(partial(self.prefilter, not self.was_filtered))
             self.was_filtered = True
-            self.skips_to_next_filter = int((len(self.unread) + len(self.heap)) * SKIPS_BETWEEN_FILTERS)
+            self.skips_to_next_filter = int(self.count() * SKIPS_BETWEEN_FILTERS)
         else:
             self._cut_if_over_limit(job.workers > 1)
 
     def _cut_if_over_limit(self, is_gang: bool) -> None:
         if is_gang not in self.misses_left and self.queue_pass.failed_turns > self.queue_pass.failed_turn_limit:
             self.misses_left[is_gang] = self.misses
-            self._keep(lambda jobs: self._cut(is_gang, round(self.misses / SKIP_COST), self.prefilter(False, jobs)))
+            self.keep(lambda jobs: self._cut(is_gang, round(self.misses / SKIP_COST), self.prefilter(False, jobs)))
 
     def _cut(self, is_gang: bool, most: int, jobs: list[Job]) -> list[Job]:
         """Returns the jobs with the gangs, or else the single workers, reduced to a sample of `most`."""
@@ -204,11 +203,3 @@ class _FilteredQueue(TeamQueue):
             return jobs
         kept = {job.id for job in sample(alike, most, self.now)}
         return [job for job in jobs if (job.workers > 1) != is_gang or job.id in kept]
-
-    def _keep(self, choose: Callable[[list[Job]], list[Job]]) -> None:
-        if self.unread:
-            self.unread = choose(self.unread)
-        if self.heap:
-            kept = {job.id for job in choose([job for _, job in self.heap])}
-            self.heap = [entry for entry in self.heap if entry[1].id in kept]
-            heapify(self.heap)

@@ -7,13 +7,14 @@ starts. In addition, the quota under each limit or cap is reserved for the first
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from heapq import nsmallest
 from itertools import groupby, islice
 from math import inf
 from operator import attrgetter
 
 from scheduling.engine.explain.feasibility import infeasibility_in_pool
 from scheduling.engine.preemption.cost import is_starving
-from scheduling.engine.queue.ordering import team_shares
+from scheduling.engine.queue.ordering import has_earlier_turn, team_shares, turn_in_tier, with_teammates_in_turn
 from scheduling.engine.queue.reserved_nodes import expected_end, nodes_to_reserve
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.quota import ACROSS_POOLS, Account, QuotaRule, QuotaViolation
@@ -75,7 +76,11 @@ def reserve_nodes(snapshot: Snapshot, pool: str, now: float) -> Reservation | No
     """
     if holder := snapshot.waiting.get(snapshot.reserved_for.get(pool, -1)):
         may_keep = any(job is holder for job in _may_reserve(snapshot, pool, now, [holder.tenant]))
-        if may_keep and (kept := _node_reservation(snapshot, holder, pool, now)):
+        if (
+            may_keep
+            and (kept := _node_reservation(snapshot, holder, pool, now))
+            and not _was_used(snapshot, kept, pool)
+        ):
             return kept
     heads = (job for heads in snapshot.team_heads[pool].values() for job in heads)
     if not any(_overdue_at(snapshot, job, pool) <= now for job in heads):
@@ -121,14 +126,29 @@ def counts_against(snapshot: Snapshot, other: Job, blocked: Job, violation: Quot
 
 
 def overdue(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str] | None = None) -> list[Job]:
-    """Returns the oldest job of each shape that has waited too long, in the order in which they became overdue."""
+    """Returns the oldest job of each shape that has waited too long, in the order in which they became overdue.
+
+    A team's jobs of one tier go in turn, so that one person's backlog does not get every reservation.
+    """
     by_team = snapshot.team_heads[pool]
     most = snapshot.tuning.sample_size(len(snapshot.queues), MIN_OVERDUE_JOBS)
     jobs: list[Job] = []
     for heads in filter(None, by_team.values() if teams is None else map(by_team.get, teams)):
         jobs += heads if len(heads) <= most else _longest_waiting(snapshot, pool, now, heads, most)
     due = [(at, job.id, job) for job in jobs if (at := _overdue_at(snapshot, job, pool)) <= now]
-    return [job for _, _, job in sorted(due)]
+    return with_teammates_in_turn(snapshot, [job for _, _, job in sorted(due)], pool)
+
+
+def _was_used(snapshot: Snapshot, reservation: Reservation, pool: str) -> bool:
+    """Returns whether a teammate with an earlier turn has just started on the reserved nodes.
+
+    The team has then had its turn, and could otherwise keep the reservation from other teams for ever.
+    """
+    runs = (run for host in reservation.hosts for run in host.runs.values())
+    return any(
+        run.started_at >= snapshot.periodic_cycle_at and has_earlier_turn(snapshot, run.job, reservation.job, pool)
+        for run in runs
+    )
 
 
 def _overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
@@ -141,14 +161,16 @@ def _overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
 
 
 def _longest_waiting(snapshot: Snapshot, pool: str, now: float, heads: list[Job], most: int) -> Iterable[Job]:
-    """Returns a team's `most` longest-waiting jobs and as many of its gangs.
+    """Returns a team's `most` longest-waiting jobs, as many of its gangs, and as many people's oldest jobs.
 
     One more job is added in rotation, in case those can never start.
     """
     widest, period = snapshot.pool_states[pool].max_node_gpus, int(now // snapshot.tuning.periodic_cycle_every)
     by_wait = sorted(heads, key=attrgetter("queued_at"))
     gangs = islice((job for job in by_wait if job.total_gpus > widest), most)
-    found = [*by_wait[:most], *gangs, heads[period % len(heads)]]
+    each_persons_oldest = {job.owner: job for job in reversed(by_wait)}.values()
+    in_turn = nsmallest(most, each_persons_oldest, key=lambda job: turn_in_tier(snapshot, job, pool))
+    found = [*by_wait[:most], *gangs, *in_turn, heads[period % len(heads)]]
     holder = snapshot.waiting.get(snapshot.reserved_for.get(pool, -1))
     if holder and holder.tenant == heads[0].tenant and pool in holder.pools:
         found.append(holder)
@@ -212,7 +234,10 @@ def _first_open_pool(snapshot: Snapshot, job: Job) -> str | None:
     """Returns the first of the job's pools that could run it, which is the only one in which it may reserve."""
     if len(job.pools) == 1:
         return job.pools[0]
-    allowed = (pool for pool in job.pools if not snapshot.ledger.violation(job, pool))
+    pools, ledger = job.pools, snapshot.ledger
+    if job.any_pool:
+        pools = tuple(sorted(pools, key=lambda pool: not ledger.within_guarantee(job, pool)))
+    allowed = (pool for pool in pools if not ledger.violation(job, pool))
     return next((pool for pool in allowed if _could_run(snapshot, job, pool)), None)
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from math import inf
+from typing import Any
 
 from scheduling.engine.state.pools import PoolState
 from scheduling.engine.types import Hold, Job, Overspent, Quota, Run, Tenant
@@ -30,10 +31,15 @@ class Account:
         self.runs: dict[int, Run] = {}  # only in a team's account, and without stopping runs
         self.holds: dict[int, Hold] = {}  # a team's
         self.by_priority: dict[int, float] = defaultdict(int)  # the GPUs of `runs`, by tier priority
+        self.by_person: dict[str | None, float] = defaultdict(int)  # a team's `used`, by the jobs' owners
 
     @property
     def borrowed(self) -> float:
         return max(0, self.used - self.guaranteed)
+
+    def recent_use(self, person: str | None) -> float:
+        """Returns the GPUs that a member of this team holds now, plus the mean that they have held lately."""
+        return self.by_person[person] + self.quota.past_use_by_person.get(person, 0)
 
     def subtree(self) -> list["Account"]:
         """Returns this account and all below it."""
@@ -126,13 +132,10 @@ class Ledger:
     def account(self, job: Job, pool: str) -> Account:
         return self.accounts[pool][job.tenant]
 
-    def record_use(self, name: str, pool: str, *, past_use: float, overspent: Overspent | None) -> None:
-        """Updates a tenant's decayed usage and budget state, which changes no guarantee.
-
-        `Snapshot.trial` does not undo this.
-        """
+    def record_use(self, name: str, pool: str, **figures: Any) -> None:
+        """Sets fields of a tenant's `Quota` that say what it has used. `Snapshot.trial` does not undo this."""
         account, tenant = self.accounts[pool][name], self.tenants[name]
-        account.quota = replace(account.quota, past_use=past_use, overspent=overspent)
+        account.quota = replace(account.quota, **figures)
         if pool in tenant.quotas:
             self.tenants[name] = replace(tenant, quotas={**tenant.quotas, pool: account.quota})
 
@@ -150,11 +153,13 @@ class Ledger:
         """
         accounts = (self.roots[pool], *self.accounts[pool].values())
         saved = [(each.used, each.cpu, each.memory, each.non_borrowing, each.committed) for each in accounts]
+        by_person = {each: each.by_person.copy() for each in accounts}
         try:
             yield
         finally:
             for each, figures in zip(accounts, saved, strict=True):
                 each.used, each.cpu, each.memory, each.non_borrowing, each.committed = figures
+                each.by_person = by_person[each]
 
     def charge_accounts(self, job: Job, pool: str, sign: int) -> None:
         """Charges (+1) or refunds (-1) a job against guarantees, limits and shares, but not against caps."""
@@ -163,7 +168,9 @@ class Ledger:
         for role in job.roles[pool]:
             if (requests := role.resources).gpus:  # workers without GPUs mostly run outside the pool
                 cpu, memory = cpu + sign * role.count * requests.cpu, memory + sign * role.count * requests.memory
-        account: Account | None = self.accounts[pool][job.tenant]
+        team = self.accounts[pool][job.tenant]
+        team.by_person[job.owner] = round(team.by_person[job.owner] + gpus, 9)  # slices add up inexactly
+        account: Account | None = team
         while account:
             account.used += gpus
             account.cpu += cpu
