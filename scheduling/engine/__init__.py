@@ -7,6 +7,7 @@
     queue/             which waiting job goes next, and whether it is admitted
     placement/         which nodes a job's workers go on
     preemption/        which running jobs are stopped or moved to make room
+    elastic/           how many workers an elastic job gets
     autoscaling/       which jobs a pool should add nodes for
     explain/           pending reasons, queue positions and start estimates
     verify/            an independent check of each decision
@@ -23,6 +24,7 @@ The words for the cluster:
 For jobs and quota:
 
     pod set       the workers of one role of a job, as in Kueue. A variable named `pods` is one of these.
+    size          an elastic job's number of workers. It *shrinks* when preempted and *grows* later, by restarting.
     run           a job's running attempt
     shape         all that decides whether a job or a worker fits. Only the oldest job of a shape need be tried.
     head          the oldest waiting job of one team and shape

@@ -21,14 +21,16 @@ The package's `__init__.py` defines the engine's words. `scheduling/control/cycl
 from math import inf
 from operator import attrgetter
 
-from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Start
+from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
+from scheduling.engine.elastic.growth import grow
+from scheduling.engine.elastic.shrinking import shrink
 from scheduling.engine.preemption.consolidation import consolidate
 from scheduling.engine.queue.admission import NO_HOSTS, Admission
 from scheduling.engine.queue.budget import can_afford_another_pass, sample, search_work_left
 from scheduling.engine.queue.holds import resolve_holds
 from scheduling.engine.queue.ordering import head
 from scheduling.engine.queue.queue_pass import QueuePass
-from scheduling.engine.state.snapshot import Snapshot, fifo_key
+from scheduling.engine.state.snapshot import SENIORITY, Snapshot, fifo_key
 from scheduling.engine.types import Job
 
 
@@ -49,6 +51,8 @@ class _Cycle:
         self.decisions: list[Decision] = []
         self.wide_search_is_due = self.is_periodic
         self.consolidations_left = snapshot.tuning.consolidations if snapshot.is_full_cycle_due(now) else 0
+        self.growths_left = snapshot.tuning.consolidations if self.is_periodic else 0
+        self.to_shrink: list[int] = []  # stopping elastic jobs that have not yet been offered a smaller place
         # These two are by pool, and last for one pass.
         self.admissions: dict[str, Admission] = {}
         self.guaranteed_job: dict[str, Job | None] = {}  # the cache of `has_guaranteed_job_waiting`
@@ -76,8 +80,11 @@ class _Cycle:
         self.guaranteed_job = {}
         if holds_made_since is not None:
             self.start_held_jobs(holds_made_since)
+        self.shrink_jobs()
         if self.snapshot.waiting:
             self.admit_waiting_jobs()
+        if len(self.decisions) == before:
+            self.grow_jobs()
         if len(self.decisions) == before:
             self.consolidate_gangs()
         return self.decisions[before:]
@@ -117,9 +124,27 @@ class _Cycle:
                 self.wide_search_is_due = False
             for decision in (decision for queue in queues for decision in phase(queue)):
                 self.decide(decision)
+                self.shrink_jobs()
                 # A preemption changes the teams' usage, and so the order. Begin a new pass, if the budget allows one.
                 if isinstance(decision, Claim) and decision.stops and can_afford_another_pass(self.snapshot, self.now):
                     return
+
+    def shrink_jobs(self) -> None:
+        """Holds what is left for the elastic jobs that have just been preempted, before any other job takes it."""
+        while self.to_shrink:
+            run = self.snapshot.runs[self.to_shrink.pop(0)]
+            if claim := shrink(self.admissions[run.pool], run):
+                self.decide(claim)
+
+    def grow_jobs(self) -> None:
+        """Gives a sample of the elastic jobs more workers, if the speed-up is worth the stops."""
+        shrunk = self.snapshot.shrunk
+        chosen = sample((run.job for run in shrunk.values()), self.growths_left, self.now)
+        self.growths_left -= len(chosen)
+        for job in sorted(chosen, key=SENIORITY):
+            if (run := shrunk.get(job.id)) and (claim := grow(self.admissions[run.pool], run)):
+                self.decide(claim)
+                self.shrink_jobs()
 
     def consolidate_gangs(self) -> None:
         """Moves a sample of the gangs that run across more racks than they need, if the speed-up is worth the stops."""
@@ -136,6 +161,8 @@ class _Cycle:
         """Adds a decision to the plan, and applies it to the snapshot."""
         self.decisions.append(decision)
         self.snapshot.apply(decision, self.now)
+        runs = filter(None, map(self.snapshot.runs.get, _left_without_nodes(decision)))
+        self.to_shrink += [run.job.id for run in runs if run.job.min_workers]
 
     def try_job(self, job: Job, pool: str, search_breadth: int) -> Start | Claim | None:
         """Returns the decision that admits a job whose turn has come in this pool, or None if it must go on waiting.
@@ -193,6 +220,13 @@ class _Cycle:
             for pool, admission in self.admissions.items()
             if (reservation := admission.reservations.node_reservation)
         }
+
+
+def _left_without_nodes(decision: Decision) -> list[int]:
+    """Returns the jobs that the decision stops without holding nodes for them, or whose hold it releases."""
+    if isinstance(decision, Claim):
+        return [stop.job for stop in decision.stops if not stop.destination]
+    return [decision.job] if isinstance(decision, Drain | Release) else []
 
 
 def _oldest(jobs: list[Job]) -> Job:

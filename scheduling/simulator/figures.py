@@ -39,10 +39,11 @@ class Finished:
         return next(lasting, self.attempts[-1]).start_s - self.job.submit_s
 
     @property
-    def wasted_s(self) -> float:
-        """The time spent saving, restoring and redoing lost work."""
+    def wasted_gpu_s(self) -> float:
+        """The GPU time spent saving, restoring and redoing lost work."""
         *stopped, last = self.attempts
-        return sum(_held_s(one) - one.kept_s * one.slowdown for one in stopped) + last.working_from_s - last.start_s
+        restoring = (last.working_from_s - last.start_s) * last.gpus
+        return sum((_held_s(one) - one.kept_s * one.slowdown) * one.gpus for one in stopped) + restoring
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,11 @@ def measure(trace: Trace, replay: Replay) -> Figures:
         in_guarantee_p99_wait_s=percentile((one.wait_s for one in _inside_guarantee(trace, jobs)), 99),
         allocation_when_full_pct=_allocation_when_full(jobs, sum(node.gpus for node in trace.nodes)),
         gang_time_rack_local_pct=_percent(
-            sum(_held_s(attempt) * attempt.job.gpus for attempt in gangs if attempt.slowdown == 1),
-            sum(_held_s(attempt) * attempt.job.gpus for attempt in gangs),
+            sum(_held_s(attempt) * attempt.gpus for attempt in gangs if attempt.network_slowdown == 1),
+            sum(_held_s(attempt) * attempt.gpus for attempt in gangs),
         ),
         wasted_by_preemption_pct=_percent(
-            sum(one.wasted_s * one.job.gpus for one in jobs), sum(one.job.duration_s * one.job.gpus for one in jobs)
+            sum(one.wasted_gpu_s for one in jobs), sum(one.job.duration_s * one.job.gpus for one in jobs)
         ),
         preemptions=dict(Counter(str(attempt.reason) for attempt in attempts if attempt.reason)),
         most_preemptions_of_one_job=max((len(one.attempts) - 1 for one in jobs), default=0),
@@ -102,7 +103,7 @@ def mean_gpus_held(jobs: Sequence[Finished], start_s: float, slot_s: float, slot
     for attempt in (attempt for one in jobs for attempt in one.attempts):
         first, last = (attempt.start_s - start_s) / slot_s, (_end(attempt) - start_s) / slot_s
         for slot in range(int(first), min(slots, int(last) + 1)):
-            held[slot] += attempt.job.gpus * (min(last, slot + 1) - max(first, slot))
+            held[slot] += attempt.gpus * (min(last, slot + 1) - max(first, slot))
     return held
 
 
@@ -133,8 +134,8 @@ def _allocation_when_full(jobs: Sequence[Finished], capacity: int) -> float | No
         more_asked[one.job.submit_s] += one.job.gpus
         more_asked[one.end_s] -= one.job.gpus
         for attempt in one.attempts:
-            more_held[attempt.start_s] += one.job.gpus
-            more_held[_end(attempt)] -= one.job.gpus
+            more_held[attempt.start_s] += attempt.gpus
+            more_held[_end(attempt)] -= attempt.gpus
     asked = held = 0
     since = full_s = held_gpu_s = 0.0
     for time_s in sorted(more_asked.keys() | more_held.keys()):

@@ -16,13 +16,22 @@ class SimulatedAttempt:
     nodes: tuple[str, ...]
     start_s: float
     working_from_s: float  # after restoring
-    slowdown: float
+    network_slowdown: float
     done_before_s: float  # the work that earlier attempts kept
     backfill_for: TraceJob | None = None
     end_s: float | None = None  # None: it was still there when the replay was cut short
     notice_s: float | None = None
     reason: str = ""  # a `PreemptionReason`, or "maintenance"
     for_job: TraceJob | None = None
+
+    @property
+    def gpus(self) -> int:
+        return self.job.gpus_of(len(self.nodes))
+
+    @property
+    def slowdown(self) -> float:
+        """How many times longer its work takes than it would at the job's full size and in the fewest racks."""
+        return self.network_slowdown * (self.job.gpus / self.gpus if self.gpus else 1)
 
     @property
     def finish_s(self) -> float:
@@ -64,7 +73,8 @@ class Network:
             self.levels.append((domain_of, largest, spread))
 
     def slowdown(self, job: TraceJob, pool: str, nodes: tuple[str, ...]) -> float:
-        for domain_of, largest, spread in self.levels if job.workers > 1 else ():
-            if job.gpus and len({domain_of[node] for node in job.gpu_nodes(nodes)}) > ceil(job.gpus / largest[pool]):
+        gpus = job.gpus_of(len(nodes))
+        for domain_of, largest, spread in self.levels if len(nodes) > 1 and gpus else ():
+            if len({domain_of[node] for node in job.gpu_nodes(nodes)}) > ceil(gpus / largest[pool]):
                 return 1 + self.pools[pool].slowdown(spread)
         return 1

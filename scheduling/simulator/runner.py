@@ -99,7 +99,7 @@ class _Runner:
         heappush(self.events, (time, next(self.serial), handler, arguments))
 
     def _next_periodic_cycle(self) -> float:
-        if not (self.snapshot.waiting or self.snapshot.spread_out) or (
+        if not (self.snapshot.waiting or self.snapshot.spread_out or self.snapshot.shrunk) or (
             not self.live and self.now - self.changed_at > self.longest_timer
         ):
             return inf
@@ -158,12 +158,12 @@ class _Runner:
             start.nodes,
             start_s=self.now,
             working_from_s=self.now + (job.restore_s if start.job in self.done else 0),
-            slowdown=self.network.slowdown(job, start.pool, start.nodes),
+            network_slowdown=self.network.slowdown(job, start.pool, start.nodes),
             done_before_s=self.done.get(start.job, 0),
             backfill_for=None if start.backfill_for is None else self.trace.jobs[start.backfill_for],
         )
         self.result.attempts.append(attempt)
-        self.meter.count(self.jobs[start.job], start.pool, 1, self.now)
+        self.meter.count(self.snapshot.runs[start.job].job, start.pool, 1, self.now)
         self._at(attempt.finish_s, self._finish, start.job, attempt)
         if job.checkpoint_every_s and not job.saves_on_notice:
             first = attempt.working_from_s + job.checkpoint_every_s * attempt.slowdown
@@ -199,7 +199,7 @@ class _Runner:
     def _end(self, job_id: int, attempt: SimulatedAttempt) -> None:
         attempt.end_s = self.now
         del self.live[job_id]
-        self.meter.count(self.jobs[job_id], attempt.pool, -1, self.now, attempt.lost_s)
+        self.meter.count(self.snapshot.runs[job_id].job, attempt.pool, -1, self.now, attempt.lost_s)
 
     def _change_quotas(self) -> bool:
         self.snapshot.set_tenants(tenants_at(self.trace, self.now), self.now)

@@ -44,6 +44,7 @@ class TraceJob:
     movable: bool = True
     save_s: float = 30
     restore_s: float = 30
+    min_workers: int | None = None  # None: it is not elastic
     roles: tuple[TraceRole, ...] = field(default=(), metadata={"column": False})  # in order of rank
 
     @property
@@ -54,11 +55,15 @@ class TraceJob:
             else self.workers * self.gpus_per_worker
         )
 
+    def gpus_of(self, workers: int) -> int:
+        """Returns the GPUs of an attempt with this many workers. A smaller one lacks workers of the last role."""
+        return self.gpus - (self.workers - workers) * (self.roles[-1] if self.roles else self).gpus_per_worker
+
     def gpu_nodes(self, nodes: tuple[str, ...]) -> list[str]:
         """Returns those of an attempt's nodes, one for each rank, whose workers have GPUs."""
         sizes = [each.gpus_per_worker for each in self.roles for _ in range(each.workers)]
         sizes = sizes or [self.gpus_per_worker] * self.workers
-        return [node for node, gpus in zip(nodes, sizes, strict=True) if gpus]
+        return [node for node, gpus in zip(nodes, sizes[: len(nodes)], strict=True) if gpus]
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,6 +57,7 @@ def read_trace(folder: Path, max_rows: int = MAX_ROWS) -> Trace:
     _check_tenants(tables)
     _check_jobs(tables, tiers)
     _attach_roles(tables["jobs"], tables.pop("roles"))
+    _check_sizes(tables["jobs"])
     return Trace(**{name: tuple(table.rows) for name, table in tables.items()})
 
 
@@ -198,6 +199,18 @@ def _attach_roles(jobs: Table[TraceJob], roles: Table[TraceRole]) -> None:
                 if getattr(job, column):
                     raise jobs.fault(index, column, f"a job with roles gives this for each, in {roles.name}.")
             jobs.rows[index] = replace(job, roles=tuple(own))
+
+
+def _check_sizes(jobs: Table[TraceJob]) -> None:
+    """Checks each elastic job's smallest size, at which its last role must still have a worker."""
+    for index, job in enumerate(jobs.rows):
+        if job.min_workers in (None, job.workers):
+            continue
+        last = job.roles[-1] if job.roles else job
+        if not (fewest := job.workers - last.workers + 1) <= (job.min_workers or 0) <= job.workers:
+            raise jobs.fault(index, "min_workers", f"give {fewest} to {job.workers}, or leave it empty.")
+        if not last.gpus_per_worker:
+            raise jobs.fault(index, "min_workers", "only workers with GPUs can be elastic.")
 
 
 def _check_each(table: Table[Any], column: str, holds: Callable[[Any], bool], problem: str) -> None:

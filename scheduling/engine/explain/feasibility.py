@@ -36,8 +36,8 @@ def infeasibility_reason(snapshot: Snapshot, job: Job) -> Reason | None:
 
 
 def infeasibility_in_pool(snapshot: Snapshot, job: Job, pool: str) -> Reason | None:
-    """Returns the first reason why this pool can never run the job, or None."""
-    return next(filter(None, _causes(snapshot, job, snapshot.pool_states[pool])), None)
+    """Returns the first reason why this pool can never run the job, even at its smallest size, or None."""
+    return next(filter(None, _causes(snapshot, job.smallest(), snapshot.pool_states[pool])), None)
 
 
 def _causes(snapshot: Snapshot, job: Job, pool_state: PoolState) -> Iterator[Reason | None]:

@@ -84,6 +84,7 @@ class Explainer:
         """Returns why the job waits in each of its pools, beginning with the one in which it is nearest to starting."""
         if hold := self.snapshot.holds.get(job.id):
             return _hold_reason(self.snapshot, hold)
+        job = job.smallest()
         if job.not_before is not None and job.not_before > self.now and not self._never_fits(job):
             seconds = round(job.not_before - self.now)
             text = f"Its last attempt failed, and it is tried again in {format_duration(seconds)}."

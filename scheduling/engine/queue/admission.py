@@ -1,8 +1,10 @@
 """Decides one job's turn in one pool: start it, hold nodes for it, or leave it waiting."""
 
+from functools import partial
 from math import inf
 
 from scheduling.engine.decisions import Claim, Start
+from scheduling.engine.elastic.starts import ElasticStarts
 from scheduling.engine.placement.fit import place
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.candidates import CandidateFinder
@@ -32,6 +34,7 @@ class Admission:
         elif snapshot.is_periodic_cycle_due(now):
             self.searches_if_queued_since = min(snapshot.periodic_cycle_at, now - self.tuning.full_cycle_every)
         self.reservations, self.candidates = Reservations(snapshot, pool, now), CandidateFinder(snapshot, pool, now)
+        self.elastic_starts = ElasticStarts(snapshot, pool)
         self.search_work = 0  # so far
 
     def blocking_node_reservation(self, job: Job) -> Reservation | None:
@@ -86,8 +89,20 @@ class Admission:
     def decide(self, job: Job, *, may_preempt: bool = True, breadth: int = 1) -> Start | Claim | None:
         """Returns a `Start` or a `Claim` for the job, or None if it must wait.
 
+        `breadth` multiplies the number of nodes searched for victims.
+        """
+        if not job.min_workers:
+            return self._decide_at_its_size(job, may_preempt, breadth)
+        in_free_room = partial(self._decide_at_its_size, may_preempt=False, breadth=breadth)
+        return self.elastic_starts.decide(
+            job, in_free_room, partial(in_free_room, may_preempt=True) if may_preempt else None
+        )
+
+    def _decide_at_its_size(self, job: Job, may_preempt: bool, breadth: int) -> Start | Claim | None:
+        """Returns the decision for a job with exactly the workers that it has.
+
         Free nodes that are close together win at once. Otherwise the cost of starting spread out is compared with the
-        cheapest preemption. `breadth` multiplies the number of nodes searched for victims.
+        cheapest preemption.
         """
         is_guaranteed = self.is_within_guarantee(job)
         reserved_quota, reserved = self.blocking_quota_reservation(job), self.blocking_node_reservation(job)

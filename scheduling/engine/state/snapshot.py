@@ -68,8 +68,9 @@ class Snapshot:
         self._coarse_shapes: set[WorkerShape] = set()
         self.lowest_non_borrowing_priority = inf
         self.runs: dict[int, Run] = {}
-        # The next four leave out the runs that are stopping.
+        # The next five leave out the runs that are stopping.
         self.spread_out: dict[int, Run] = {}  # gangs that span more domains than they need
+        self.shrunk: dict[int, Run] = {}  # elastic jobs below their full size
         self.without_gpus: dict[int, Run] = {}  # jobs that have no GPUs, and have a worker on a node that has some
         self.runs_by_end_time: list[tuple[float, int, Run]] = []  # runs with a time limit, as (end, job id, run)
         self.backfilling: dict[int, dict[int, Run]] = {}  # by the job whose reservation they borrow
@@ -341,6 +342,8 @@ class Snapshot:
             self.spread_out.pop(job.id, None)
         elif job.gpu_workers > 1 and spread(pool_state, job, run.nodes):
             self.spread_out[job.id] = run
+        if job.missing_workers:
+            _put(self.shrunk, job.id, run, sign)
         if not job.total_gpus and not pool_state.hosts.keys().isdisjoint(run.nodes):
             _put(self.without_gpus, job.id, run, sign)
         if job.time_limit and sign > 0:

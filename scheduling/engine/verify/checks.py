@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from scheduling.engine.decisions import Claim, Decision, Drain, PreemptionReason, Release, Start, Stop
 from scheduling.engine.types import Hold, Job, Run
@@ -39,8 +40,10 @@ class _Verifier:
         match decision:
             case Start():
                 self._check_start(decision)
+            case Claim(stops=(Stop(reason=PreemptionReason.RESIZE), *_)):
+                self._check_growth(decision)
             case Claim():
-                self._check_claim(decision)
+                self._check_claim(decision, self._preemptor(decision))
             case Release():
                 require(decision.job in self.cluster.holds, decision.job, "has no hold")
             case Drain():
@@ -87,6 +90,7 @@ class _Verifier:
         if job is None or job.id in self.cluster.runs:
             raise Violation(f"job {start.job} is not waiting")
         require(not hold or (hold.pool, hold.nodes) == (start.pool, start.nodes), job.id, "holds another place")
+        job = _at_size(job, start.nodes)
         require(start.backfill_for is None or job.saves_on_notice, job.id, "could not make way in time")
         new = Run(job, start.pool, start.nodes, self.now, self.now)
         check_placement(self.cluster, new, self.now)
@@ -103,12 +107,33 @@ class _Verifier:
         for excess, rule in self.usage.excesses(job, pool, stopping=stopping, holds=holds):
             require(excess <= self.usage.slack, job.id, f"is barred by {rule}")
 
-    def _check_claim(self, claim: Claim) -> None:
+    def _preemptor(self, claim: Claim) -> Job:
+        """Returns the job that makes a claim, which is waiting, being moved, or stopping and about to shrink."""
+        if victim := {stop.job: self._running(stop.job) for stop in claim.stops}.get(claim.job):
+            return victim.job
+        run = self.cluster.runs.get(claim.job)
+        if run and run.stopping and run.job.min_workers and claim.job not in self.cluster.holds and not claim.stops:
+            return _at_size(run.job_on_restart, claim.nodes)
+        require(claim.job in self.cluster.waiting, claim.job, "is not waiting")
+        return _at_size(self.cluster.waiting[claim.job], claim.nodes)
+
+    def _check_growth(self, claim: Claim) -> None:
+        """Checks a job's stop in order to grow, and then the rest of its claim as if the larger job were waiting."""
+        own, *others = claim.stops
+        run = self._running(claim.job)
+        require((own.job, own.destination) == (claim.job, claim.nodes), own.job, "may be resized only for itself")
+        require(all(stop.job != own.job for stop in others), own.job, "would be stopped twice")
+        require(claim.pool == run.pool and len(claim.nodes) > len(run.nodes), own.job, "would not grow")
+        saves = run.job.saves_on_notice or run.job.checkpoint_every is not None
+        require(saves and run.job.tier.preemptible, own.job, "cannot be stopped for resize")
+        self._change([run], [])
+        self._check_claim(replace(claim, stops=tuple(others)), _at_size(run.job_on_restart, claim.nodes))
+        self._change([], [run])
+
+    def _check_claim(self, claim: Claim, job: Job) -> None:
         victims = {stop.job: self._running(stop.job) for stop in claim.stops}
         require(len(victims) == len(claim.stops), claim.job, "would stop a job twice")
         consolidating = claim.job in victims
-        require(consolidating or claim.job in self.cluster.waiting, claim.job, "is not waiting")
-        job = victims[claim.job].job if consolidating else self.cluster.waiting[claim.job]
         require(claim.pool in job.roles, job.id, f"does not accept {claim.pool}")
         moves = {
             stop.job: Hold(victims[stop.job].job_on_restart, claim.pool, stop.destination, self.now)
@@ -175,6 +200,8 @@ class _Verifier:
                 saves = victim.saves_on_notice or victim.checkpoint_every is not None
                 can_move = settings.moves and victim.movable and victim.tier.preemptible and saves
                 is_allowed = can_move and (is_teammate or not job.promoted)
+            case PreemptionReason.RESIZE:
+                is_allowed = False  # a job's own stop is checked apart
             case PreemptionReason.BACKFILL:
                 is_allowed = run.backfill_for == job.id
             case PreemptionReason.TIER:
@@ -246,6 +273,12 @@ class _Verifier:
         excesses += self._past_guarantees(job, victim.pool, reclaimed)
         self.usage.add(victim, -1)
         return any(excess + self.usage.slack > 0 for excess in excesses)
+
+
+def _at_size(job: Job, nodes: tuple[str, ...]) -> Job:
+    """Returns the job with one worker for each node, which must be a size that it can run on."""
+    require((job.min_workers or job.workers) <= len(nodes) <= job.max_workers, job.id, "is not placed whole")
+    return job.resized(len(nodes))
 
 
 def _stays(placed: Placed) -> bool:

@@ -1,0 +1,51 @@
+"""Chooses the size at which a waiting elastic job starts."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from scheduling.engine.decisions import Claim, Start
+from scheduling.engine.elastic.sizes import at_largest_size, sizes_worth_preempting_for
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.engine.types import Job
+
+Decide = Callable[[Job], Start | Claim | None]  # for a job at one size
+
+
+class ElasticStarts:
+    """Decides the turns of elastic jobs in one pass over a pool's queue, by trying them at several sizes."""
+
+    def __init__(self, snapshot: Snapshot, pool: str) -> None:
+        self.snapshot, self.pool = snapshot, pool
+
+    def decide(self, job: Job, in_free_room: Decide, by_preempting: Decide | None) -> Start | Claim | None:
+        """Returns the decision that gives the job the most workers, or None if it must wait.
+
+        A search for victims is slow, so only three sizes get one: the full size, the largest that the team's guarantee
+        covers, and the smallest. The sizes in between are tried in free capacity alone.
+        """
+        smallest = job.smallest()
+        sizes = sizes_worth_preempting_for(self.snapshot, job, self.pool, smallest.workers)
+        # Its turn came early because of its guarantee, which must not let it borrow ahead of another guaranteed job.
+        if len(sizes) > 1 and self._has_other_guaranteed_job(job):
+            sizes = sizes[1:]
+        most = sizes[0].workers
+        free = at_largest_size(job, smallest.workers, lambda size: in_free_room(size) if size.workers <= most else None)
+        if by_preempting is None:
+            return free
+        for size in {size.workers: size for size in (*sizes, smallest)}.values():
+            # With as many workers as are free, a search may still find a closer placement.
+            if size.workers >= (len(free.nodes) if free else 0) and (decision := by_preempting(size)):
+                return decision
+        return free
+
+    def _has_other_guaranteed_job(self, job: Job) -> bool:
+        """Returns whether another job that its team's guarantee covers is waiting for the pool."""
+        heads, snapshot = self._guaranteed_heads, self.snapshot
+        while heads and not (snapshot.queue_of(heads[-1]) and snapshot.ledger.within_guarantee(heads[-1], self.pool)):
+            heads.pop()
+        covered = (head for head in reversed(heads) if snapshot.ledger.within_guarantee(head, self.pool))
+        return any(other.id != job.id for head in covered for other in snapshot.queue_of(head))
+
+    @cached_property
+    def _guaranteed_heads(self) -> list[Job]:
+        return [job for job in self.snapshot.heads(self.pool) if self.snapshot.ledger.within_guarantee(job, self.pool)]
