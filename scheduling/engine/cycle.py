@@ -168,17 +168,21 @@ class _Cycle:
         """Returns the decision that admits a job whose turn has come in this pool, or None if it must go on waiting.
 
         A job lists its pools in order of preference. Free GPUs in an earlier pool come first, unless it would borrow
-        them ahead of a guaranteed job. It preempts only if none of its pools has free GPUs for it. `search_breadth`
-        multiplies the number of nodes that are searched for victims; with 0 there is no search.
+        them ahead of a guaranteed job. It preempts only if none of its pools has free GPUs for it. A job whose owner
+        gave no order tries the pools whose guarantees cover it, preempting if need be, before it borrows in any.
+        `search_breadth` multiplies the number of nodes that are searched for victims; with 0 there is no search.
         """
-        index = job.pools.index(pool)
-        for preferred in job.pools[:index]:
+        pools = job.pools
+        if job.any_pool and self.admissions[pool].is_within_guarantee(job):
+            pools = tuple(each for each in pools if self.admissions[each].is_within_guarantee(job))
+        index = pools.index(pool)
+        for preferred in pools[:index]:
             admission = self.admissions[preferred]
             must_yield = not admission.is_within_guarantee(job) and self.has_guaranteed_job_waiting(admission)
             if not (must_yield and job.total_gpus) and (decision := admission.decide(job, may_preempt=False)):
                 return decision
         may_preempt = search_breadth > 0 and not any(
-            self.admissions[other].decide(job, may_preempt=False) for other in job.pools[index + 1 :]
+            self.admissions[other].decide(job, may_preempt=False) for other in pools[index + 1 :]
         )
         return self.admissions[pool].decide(job, may_preempt=may_preempt, breadth=search_breadth)
 

@@ -61,13 +61,14 @@ def tenants_at(trace: Trace, now: float | None) -> list[Tenant]:
 
 def engine_jobs(trace: Trace) -> list[Job]:
     """Returns the trace's jobs for the engine. A job's id is its index in the trace."""
-    tiers, every_pool = trace.tiers_by_name(), trace.pool_names()
+    tiers, default_pools = trace.tiers_by_name(), _default_pools(trace)
     return [
         Job(
             id=index,
             tenant=job.tenant,
             tier=tiers[job.tier],
-            roles=_roles(job, job.pools or every_pool),
+            roles=_roles(job, job.pools or default_pools[job.tenant]),
+            any_pool=not job.pools,
             owner=job.owner,
             level=LEVELS.index(job.required_level) if job.required_level else None,
             required=job.required_level is not None,
@@ -82,6 +83,15 @@ def engine_jobs(trace: Trace) -> list[Job]:
         )
         for index, job in enumerate(trace.jobs)
     ]
+
+
+def _default_pools(trace: Trace) -> dict[str, tuple[str, ...]]:
+    """Returns, by team, the pools of a job that names none. As in the portal, the largest guarantee is first."""
+    guarantees, pools = {(row.tenant, row.pool): row.guaranteed_gpus for row in trace.tenants}, trace.pool_names()
+    return {
+        team: tuple(sorted(pools, key=lambda pool: (-guarantees.get((team, pool), -1), pool)))
+        for team in {job.tenant for job in trace.jobs}
+    }
 
 
 def _roles(job: TraceJob, pools: tuple[str, ...]) -> Mapping[str, tuple[Role, ...]]:
