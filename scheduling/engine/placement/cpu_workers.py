@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from itertools import islice
-from math import floor
 
 from scheduling.engine.placement.domains import Assignment
 from scheduling.engine.state.hosts import DRAINED, CapacityView, Host, Workers
 from scheduling.engine.state.pools import PoolState
+from scheduling.engine.state.shares import stranded_gpus
 from scheduling.engine.tuning import SPARE_HOSTS
 from scheduling.engine.types import Job, PodSet
 
@@ -61,21 +61,6 @@ def hosts_to_clear(
         usable = (host for host in hosts if host.is_usable(pods, now, until) and host.slots(pods, DRAINED))
         found += islice(filter(admits, usable), pods.count + SPARE_HOSTS)
     return found
-
-
-def stranded_gpus(host: Host, workers: Workers) -> int:
-    """Counts the host's free GPUs that would be left without their share of CPU, memory or a pod slot."""
-    free, has, external = host.free_gpus - host.gpus_of(workers), host.node.capacity, host.node.external
-    if free <= 0:
-        return 0
-    served: float = free if host.free_pods > len(workers) else 0
-    for left, whole in (
-        (host.free_cpu - sum(pods.cpu for pods in workers), has.cpu - external.cpu),
-        (host.free_memory - sum(pods.memory for pods in workers), has.memory - external.memory),
-    ):
-        if whole > 0:
-            served = min(served, max(0, left) * host.total_gpus / whole)
-    return free - floor(served)
 
 
 def _with_room(

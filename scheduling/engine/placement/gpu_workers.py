@@ -1,17 +1,21 @@
-"""Assigns a job's GPU workers to free capacity: in the fewest domains and nodes, then by the packing order."""
+"""Assigns a job's GPU workers to free capacity.
+
+It takes the fewest domains and nodes, then strands the fewest GPUs, and then follows the packing order.
+"""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice, starmap
 from math import ceil
 from operator import attrgetter, or_
 
 from scheduling.engine.placement.domains import Assignment, by_domain, spans, with_gpus
 from scheduling.engine.placement.packing import Slots, on_fewest_hosts, pack_roles
 from scheduling.engine.state.free_capacity import HostSet
-from scheduling.engine.state.hosts import CapacityView, Host
+from scheduling.engine.state.hosts import CapacityView, Host, Workers
 from scheduling.engine.state.pools import PoolState
+from scheduling.engine.state.shares import newly_stranded_gpus
 from scheduling.engine.tuning import DOMAINS_COMPARED, HOSTS_PER_WORKER
 from scheduling.engine.types import Job, PodSet
 
@@ -31,6 +35,9 @@ class GpuPlacement:
         for pods in self.pod_sets:
             self.hosts_for[pods] = index.with_room(index.usable(pods.shape, now, until, avoid), pods.shape)
             self.candidates |= self.hosts_for[pods]
+        self.may_strand = any(map(pool_state.shares.is_exceeded_somewhere, self.pod_sets))
+        # A job that keeps to its share strands nothing, but may be able to use GPUs that others have stranded.
+        self.weighs_stranding = self.may_strand or bool(self.candidates & index.stranding)
 
     def may_fit(self) -> bool:
         """Returns False if the workers certainly do not fit. It is much quicker than a search."""
@@ -46,7 +53,7 @@ class GpuPlacement:
         workers = [pods for pods in self.pod_sets for _ in range(pods.count)] if among else []
         for host in self.index.best_first(among, job.migration_cost) if among else ():
             if host.fits(workers, self.view):
-                return {host: workers}
+                return {self._least_stranding(host, among, workers) if self.weighs_stranding else host: workers}
         return None
 
     def on_several_hosts(self, fewest: list[int], confined_to: int) -> Assignment | None:
@@ -58,6 +65,24 @@ class GpuPlacement:
             if fewest[level] == 1 and (found := self._in_one_domain(level, fewest)):
                 return found
         return self._among(self.candidates, 0) if confined_to < 0 else None
+
+    def _least_stranding(self, best_packed: Host, among: HostSet, workers: Workers) -> Host:
+        """Returns the likely host on which these workers strand the fewest GPUs. Ties go by the packing order.
+
+        The likely ones are those that strand GPUs already and, for oversized workers, the best packed and the fullest.
+        """
+        index, cost = self.index, self.job.migration_cost
+        orders = [index.best_first(among & index.stranding, cost)]
+        if self.may_strand and newly_stranded_gpus(best_packed, workers) > 0:
+            orders += [index.best_first(among, cost), index.fullest_first(among)]
+        likely = {best_packed, *chain.from_iterable(islice(order, HOSTS_PER_WORKER) for order in orders)}
+        return self._thriftiest({host: workers for host in likely if host.fits(workers, self.view)})
+
+    def _thriftiest(self, options: Mapping[Host, Workers]) -> Host:
+        """Returns the first host in the packing order of those on which their workers strand the fewest GPUs."""
+        stranded = {host: newly_stranded_gpus(host, workers) for host, workers in options.items()}
+        fewest = min(stranded.values())
+        return self._best_of(host for host in stranded if stranded[host] == fewest)
 
     def _has_enough_gpus(self, among: HostSet) -> bool:
         count_slots = self.index.count_slots
@@ -76,20 +101,20 @@ class GpuPlacement:
         cache_key = among, level, *((hosts, pods.count, pods.gpus) for pods, hosts in self.hosts_for.items())
         if not among or cache_key in index.too_scattered:
             return None
-        ideal = fewest, self._fewest_hosts(among)
+        ideal = fewest, self._fewest_hosts(among), 0
         options: list[Assignment] = []  # the closest so far
         compared, has_enough_gpus = 0, False
         for best_host, domain in self._domains(among, level):
             has_enough_gpus = True
-            is_ideal = options and _extent(options[0]) <= ideal
+            is_ideal = options and self._extent(options[0]) <= ideal
             if is_ideal and self._best_of([best_host, *map(_first_host, options)]) is not best_host:
                 break  # the domains that follow have only worse hosts
             if option := self._among(domain, level + 1):
-                extent = _extent(option)
+                extent = self._extent(option)
                 if extent <= ideal and _first_host(option) is best_host:
                     return option
-                if not options or extent <= _extent(options[0]):
-                    options = [option, *(other for other in options if _extent(other) == extent)]
+                if not options or extent <= self._extent(options[0]):
+                    options = [option, *(other for other in options if self._extent(other) == extent)]
                 if (compared := compared + (extent[0] <= fewest)) == DOMAINS_COMPARED:
                     break
         if not has_enough_gpus:
@@ -132,7 +157,7 @@ class GpuPlacement:
     def _fill(self, slots: Slots, workers: int, level: int) -> Slots:
         """Shares equal workers out between the domains of this level, or between the hosts below the last level."""
         if level == len(self.pool_state.domains):
-            return on_fewest_hosts(slots, workers, self._best_of)
+            return self._fill_hosts(slots, workers)
         groups = sorted(by_domain(slots, level), key=lambda group: -sum(group.values()))
         largest: Slots = {}  # all but the last of the fewest domains that will do
         rest = workers
@@ -148,6 +173,18 @@ class GpuPlacement:
             if extent == least
         }
         return by_last_host[self._best_of(by_last_host)]
+
+    def _fill_hosts(self, slots: Slots, workers: int) -> Slots:
+        """Shares equal workers out between the fewest of these hosts."""
+        if not self.weighs_stranding:
+            return on_fewest_hosts(slots, workers, lambda hosts, _: self._best_of(hosts))
+        one = list(self.pod_sets)
+        in_order = sorted(slots, key=lambda host: newly_stranded_gpus(host, one * slots[host]))
+        return on_fewest_hosts(
+            {host: slots[host] for host in in_order},
+            workers,
+            lambda hosts, rest: self._thriftiest(dict.fromkeys(hosts, one * rest)),
+        )
 
     def _pack_closely(self, among: HostSet, first_level: int) -> Assignment | None:
         """Packs unequal roles, narrowing the hosts at each level to the fewest domains in which they still fit."""
@@ -189,11 +226,11 @@ class GpuPlacement:
     def _best_of(self, hosts: Iterable[Host]) -> Host:
         return self.index.best_of(hosts, self.job.migration_cost)
 
+    def _extent(self, option: Assignment) -> tuple[list[int], int, int]:
+        """Returns the number of domains at each level and of hosts that an assignment takes, and the GPUs stranded."""
+        stranded = sum(starmap(newly_stranded_gpus, option.items())) if self.may_strand else 0
+        return spans(option), len(option), max(0, stranded)
+
 
 def _first_host(option: Assignment) -> Host:
     return next(iter(option))
-
-
-def _extent(option: Assignment) -> tuple[list[int], int]:
-    """Returns the number of domains at each level, and of hosts, that an assignment takes."""
-    return spans(option), len(option)

@@ -47,21 +47,23 @@ def role_orders(slot_counts: Mapping[PodSet, int]) -> Iterator[list[PodSet]]:
         yield scarcest_first
 
 
-def on_fewest_hosts(slots: Slots, workers: int, best_of: BestOf) -> Slots:
-    """Fills the hosts with the most slots, and gives the remainder to the best host that can take it."""
+def on_fewest_hosts(slots: Slots, workers: int, best_for: Callable[[Iterable[Host], int], Host]) -> Slots:
+    """Fills the hosts with the most slots, and gives the remainder to the best host for that many workers."""
     chosen: Slots = {}
     for host in sorted(slots, key=slots.__getitem__, reverse=True):
         if slots[host] >= workers:
             break
         chosen[host] = slots[host]
         workers -= slots[host]
-    return chosen | {best_of(host for host, fits in slots.items() if fits >= workers and host not in chosen): workers}
+    with_room = (host for host, fits in slots.items() if fits >= workers and host not in chosen)
+    return chosen | {best_for(with_room, workers): workers}
 
 
 def _used_first(slots: Slots, workers: int, used: Assignment, best_of: BestOf) -> Slots:
     chosen = _fullest_first({host: slots[host] for host in used if host in slots}, workers)
     if left := workers - sum(chosen.values()):
-        chosen |= on_fewest_hosts({host: fits for host, fits in slots.items() if host not in used}, left, best_of)
+        unused = {host: fits for host, fits in slots.items() if host not in used}
+        chosen |= on_fewest_hosts(unused, left, lambda hosts, _: best_of(hosts))
     return chosen
 
 

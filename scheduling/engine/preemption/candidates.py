@@ -68,9 +68,7 @@ class CandidateFinder:
         is_confined = not (after_own_victims or policy.may_take_from_other_departments())
         scope = policy.team.path[0] if is_confined else ledger.roots[self.pool]
         others = self._borrowers_runs(scope) if policy.may_take_from_others() else []
-        outside_quota = self._by_price(
-            [*backfill.values(), *(snapshot.without_gpus.values() if policy.is_guaranteed else ())]
-        )
+        outside_quota = self._by_price([*backfill.values(), *policy.borrowers_of_other_resources().values()])
         looked_at: dict[Run, PreemptionReason | None] = {}
 
         def cheapest_first() -> Iterator[Run]:
@@ -82,7 +80,11 @@ class CandidateFinder:
 
         def reclaimable_gpus(run: Run) -> float:
             is_borrowed = run.job.total_gpus and run.job.tenant != job.tenant and run.job.id not in backfill
-            return ledger.account(run.job, self.pool).borrowed if is_borrowed else inf
+            return (
+                ledger.account(run.job, self.pool).borrowed
+                if is_borrowed and run.job.id not in policy.oversized
+                else inf
+            )
 
         runs, spare = cheapest_first(), SPARE_VICTIMS + job.total_gpus
         hosts = node_finder.after_removing(runs, reclaimable_gpus)

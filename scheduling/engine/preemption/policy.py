@@ -30,6 +30,8 @@ class PreemptionPolicy:
         self.wanted = snapshot.pool_states[pool].charge(preemptor)
         self.fair_share = snapshot.pool_states[pool].pool.fair_share_preemption
         self.is_guaranteed = snapshot.ledger.within_guarantee(preemptor, pool)
+        self._may_reclaim = self.is_guaranteed or snapshot.ledger.covers_requests(preemptor, pool)
+        self.oversized: dict[int, Run] = {}  # by job, the runs that are reclaimed from as a last resort
         self.lower_tier_gpus = sum(
             gpus for rank, gpus in self.team.by_priority.items() if rank < preemptor.tier.priority
         )
@@ -39,7 +41,7 @@ class PreemptionPolicy:
             not self.team.borrowed and self.team.used - self.lower_tier_gpus + self.wanted <= self.team.guaranteed
         )
         is_urgent = self.is_guaranteed or is_starving(preemptor, snapshot.pool_states[pool], now)
-        self._fits_without_lower_tiers = would_fit and is_urgent
+        self._fits_without_lower_tiers = would_fit and is_urgent and self._may_reclaim
 
     def eviction_reason(self, run: Run) -> PreemptionReason | None:
         """Returns the rule under which this run could be the next victim, or None."""
@@ -59,8 +61,12 @@ class PreemptionPolicy:
         teams = [team for team in self.accounts.values() if team.borrowed] if takes_from_others else []
         runs = {job_id: run for team in (self.team, *teams) for job_id, run in team.runs.items()}
         runs |= self.snapshot.backfilling.get(self.preemptor.id, {})
-        runs |= self.snapshot.without_gpus if self.is_guaranteed else {}
+        runs |= self.borrowers_of_other_resources()
         return [(run, reason) for run in runs.values() if (reason := first_victim_reason(run))]
+
+    def borrowers_of_other_resources(self) -> dict[int, Run]:
+        """Returns, by job, the runs that may be reclaimed from though their teams borrow no GPUs."""
+        return self.snapshot.without_gpus | self.oversized if self.is_guaranteed else {}
 
     def first_victim_test(self, *, after_own_victims: bool = False) -> Callable[[Run], PreemptionReason | None]:
         """Returns a function that tests one run as `evictable` does. It is valid until the ledger changes."""
@@ -70,7 +76,7 @@ class PreemptionPolicy:
         def reason(run: Run) -> PreemptionReason | None:
             if run.pool != self.pool:
                 return None
-            if run.backfill_for == self.preemptor.id or not run.job.total_gpus:
+            if run.backfill_for == self.preemptor.id or not run.job.total_gpus or run.job.id in self.oversized:
                 return self.eviction_reason(run)
             account = self.accounts[team := run.job.tenant]
             if team not in team_rules:
@@ -116,7 +122,8 @@ class PreemptionPolicy:
     def branch_past_guarantee(self, stops: Iterable[Stop]) -> Account | None:
         """Returns a tenant that these stops reclaim GPUs for, but that would still end up over its guarantee."""
         for stop in stops:
-            if stop.reason is PreemptionReason.RECLAIM and (victim := self.snapshot.runs[stop.job].job).total_gpus:
+            is_for_gpus = stop.reason is PreemptionReason.RECLAIM and stop.job not in self.oversized
+            if is_for_gpus and (victim := self.snapshot.runs[stop.job].job).total_gpus:
                 ours, _ = self._branches(self.accounts[victim.tenant])
                 if not self._stays_within_guarantee(ours):
                     return ours
@@ -144,6 +151,8 @@ class PreemptionPolicy:
             return None  # it was started in this very cycle
         if run.backfill_for == self.preemptor.id:
             return PreemptionReason.BACKFILL
+        if run.job.id in self.oversized:
+            return PreemptionReason.RECLAIM
         if not run.job.total_gpus:
             # A job without GPUs has no guarantee, so on a GPU node any guaranteed job may reclaim from it, except a
             # teammate of a lower tier.
@@ -189,7 +198,7 @@ class PreemptionPolicy:
         return self._fits_without_lower_tiers or self._stays_within_guarantee(self.team)
 
     def _stays_within_guarantee(self, account: Account) -> bool:
-        return account.used + self.wanted <= account.guaranteed
+        return account.used + self.wanted <= account.guaranteed and self._may_reclaim
 
     def _branches(self, other: Account) -> tuple[Account, Account]:
         """Returns the preemptor's ancestor and the other team's, just below their lowest common ancestor."""

@@ -10,6 +10,7 @@ from operator import attrgetter
 from scheduling.engine.decisions import PreemptionReason, Stop
 from scheduling.engine.placement.fit import needed_until, place
 from scheduling.engine.placement.topology import spread
+from scheduling.engine.preemption.oversized import looping_stop
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.victims import Victim, select_victims
 from scheduling.engine.state.hosts import Host, Workers
@@ -73,6 +74,9 @@ class Simulation:
         for eviction in self.evictions:
             if eviction.stop.reason is PreemptionReason.FAIR_SHARE and not self.policy.is_fair(eviction.victim.run):
                 raise Infeasible(eviction.victim)
+        by_stop = {eviction.stop: eviction.victim for eviction in self.evictions}
+        if stop := looping_stop(self.policy, nodes, by_stop):
+            raise Infeasible(by_stop[stop])
         return self.evictions
 
     def _remove(self, victim: Victim) -> None:

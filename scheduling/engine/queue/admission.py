@@ -9,6 +9,7 @@ from scheduling.engine.placement.fit import place
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.candidates import CandidateFinder
 from scheduling.engine.preemption.cost import allowance, spread_cost
+from scheduling.engine.preemption.oversized import oversized_victims
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.search import Preemption, PreemptionSearch
 from scheduling.engine.queue.ordering import team_shares
@@ -133,6 +134,12 @@ class Admission:
         found = search(cost)
         if not (found or free) and policy.could_reclaim_after_own_victims():
             found = search(inf, after_own_victims=True)
+        if not (found or free) and is_guaranteed and (oversized := self.snapshot.oversized[self.pool]):
+            self.search_work += len(oversized)
+            policy.oversized = oversized_victims(policy)
+            found = (
+                search(inf, after_own_victims=policy.could_reclaim_after_own_victims()) if policy.oversized else None
+            )
         return found.claim if found else free
 
     def _in_free_room(

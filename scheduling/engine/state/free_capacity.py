@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from scheduling.engine.resources import rounded_down
 from scheduling.engine.state.hosts import Host
+from scheduling.engine.state.shares import stranded_gpus
 from scheduling.engine.tuning import IMMOVABLE
 from scheduling.engine.types import WorkerShape
 
@@ -94,6 +95,7 @@ class FreeCapacity:
         self._packing_orders: dict[int, list[Split]] = {}  # by migration cost
         self._indexed = 0  # the hosts in the index, all of which have a free pod slot
         self._has_full_hosts = False
+        self.stranding: HostSet = 0  # the hosts that have free GPUs without their share of CPU or memory
         pool_state.changed.update(host for host in pool_state.schedulable if host.free_gpus > 0)
 
     def refresh(self) -> None:
@@ -114,8 +116,14 @@ class FreeCapacity:
                 self._is_empty.put(host, bit, gpus == host.total_gpus)
                 self._has_migration_cost.put(host, bit, host.migration_cost > 0)
                 self._indexed |= bit
+                is_short = host.free_cpu < gpus * host.cpu_per_gpu or host.free_memory < gpus * host.memory_per_gpu
+                if is_short and stranded_gpus(host):
+                    self.stranding |= bit
+                elif self.stranding:
+                    self.stranding &= ~bit
             elif self._indexed & bit:
                 self._indexed ^= bit
+                self.stranding &= ~bit
         for path in {host.path for host in pool_state.changed if host.path and host.nearest in self.domains}:
             self._rack_migration_cost.put(path[-1], self.domains[path[-1]], pool_state.migration_cost_in[path[-1]])
             for groups, domain in zip(self._free_by_level, path, strict=True):

@@ -44,9 +44,20 @@ class Host:
             1, self.free_pods
         )  # an exclusive worker takes them all, which keeps off workers without GPUs
         self.migration_cost = 0  # of all its workers
+        self.divide_between(max(1, has.gpus + node.split - external.gpus))
         self.runs: dict[int, Run] = {}  # by job, without those that are stopping
         self.terminating: list[PodSet] = []  # the workers that are stopping
         self.siblings: tuple[Host, ...] = ()  # the same node in other flavors, which share all but its GPUs
+
+    def divide_between(self, cards: int, device_cost: float = 1) -> None:
+        """Sets each device's share of the node, given the GPUs that it has for jobs and what a device counts as."""
+        self.cards, self.device_cost = cards, device_cost
+        has, external, part = self.node.capacity, self.node.external, device_cost / cards
+        self.cpu_per_gpu, self.memory_per_gpu = (has.cpu - external.cpu) * part, (has.memory - external.memory) * part
+
+    def share_per_gpu(self, resource: str) -> float:
+        """Returns one GPU's or slice's share of what the node leaves for jobs of a resource."""
+        return (self.node.capacity[resource] - self.node.external[resource]) * self.device_cost / self.cards
 
     def left(self, resource: str) -> int:
         """Returns the planned free amount of one resource."""

@@ -11,6 +11,7 @@ from scheduling.engine.resources import NOTHING, Resources
 from scheduling.engine.state.free_capacity import FreeCapacity
 from scheduling.engine.state.hosts import DRAINED, PLANNED, CapacityView, Host, OneTenantHost, Workers, ZonedHost
 from scheduling.engine.state.node_classes import NodeClass, node_classes
+from scheduling.engine.state.shares import Excess, ShareRange, excess_on
 from scheduling.engine.types import NO_POOL, Job, Node, PodSet, Pool, Run, WorkerShape
 
 Capacity = tuple[tuple[NodeClass, int], ...]  # the workers of one shape that each class of host holds when it is empty
@@ -65,6 +66,10 @@ class PoolState:
         return levels
 
     @cached_property
+    def shares(self) -> ShareRange:
+        return ShareRange(self.hosts.values())
+
+    @cached_property
     def empty_copy(self) -> "PoolState":
         """A copy of the pool in which nothing runs and every node is in service."""
         nodes = (
@@ -110,6 +115,15 @@ class PoolState:
         return sum(map(len, by_host.values())) == len(nodes) and all(
             all(map(host.suits, workers)) and host.fits(workers, view) for host, workers in by_host.items()
         )
+
+    def may_be_oversized(self, job: Job) -> bool:
+        """Returns False if the job keeps to its GPUs' share on any of the pool's nodes."""
+        return any(map(self.shares.is_exceeded_somewhere, job.pod_sets(self.name)))
+
+    def excess(self, job: Job, nodes: tuple[str, ...]) -> dict[Host, Excess]:
+        """Returns the hosts on which the job takes more than its GPUs' share, given its nodes in rank order."""
+        by_host = self.workers_by_host(job, nodes) if self.may_be_oversized(job) else {}
+        return {host: excess for host, workers in by_host.items() if (excess := excess_on(host, workers))}
 
     def devices(self, job: Job) -> int:
         """Returns the GPUs or slices that the job takes. An exclusive worker takes the pool's largest node."""
@@ -208,6 +222,8 @@ class PoolState:
     def join(self, quota_pool: "PoolState", relatives: Iterable["PoolState"]) -> None:
         """Makes this a flavor of `quota_pool`. Nothing may run yet on the nodes that it shares with `relatives`."""
         self.quota_pool_total, self.cards = quota_pool.quota_pool_total, quota_pool.cards
+        for name in self.hosts.keys() & quota_pool.hosts.keys():
+            self.hosts[name].divide_between(quota_pool.hosts[name].cards, self.pool.cost)
         for relative in relatives:
             self._relatives.append(relative)
             relative._relatives.append(self)

@@ -192,7 +192,27 @@ class Ledger:
         """Returns whether the team's guarantee covers the job. A job without GPUs is never covered."""
         team = self.accounts[pool][job.tenant]
         held = team.used if job.tier.can_borrow else team.non_borrowing
-        return held + self.pool_states[pool].charge(job) <= team.guaranteed and job.total_gpus > 0
+        has_the_gpus = held + self.pool_states[pool].charge(job) <= team.guaranteed and job.total_gpus > 0
+        return has_the_gpus and self.covers_requests(job, pool)
+
+    def covers_requests(self, job: Job, pool: str) -> bool:
+        """Returns whether the job keeps to its GPUs' share of a node, or the rest of the guarantee makes up for it.
+
+        A guarantee is also a part of the pool's CPU and memory. Less than one GPU's share beyond it is overlooked.
+        """
+        pool_state, pod_sets = self.pool_states[pool], job.pod_sets(pool)
+        if not any(map(pool_state.shares.is_exceeded_everywhere, pod_sets)):
+            return True
+        team, total = self.accounts[pool][job.tenant], pool_state.quota_pool_total
+        for held, wanted, whole in (
+            (team.cpu, sum(pods.count * pods.cpu for pods in pod_sets if pods.gpus), total.cpu),
+            (team.memory, sum(pods.count * pods.memory for pods in pod_sets if pods.gpus), total.memory),
+        ):
+            gpus_per_unit = total.gpus / (whole or 1)
+            before = held * gpus_per_unit if job.tier.can_borrow else team.non_borrowing
+            if before + wanted * gpus_per_unit >= team.guaranteed + 1:
+                return False
+        return True
 
     def within_department_guarantee(self, job: Job, pool: str) -> bool:
         """Returns whether the guarantee of a department above the job's team covers the job."""

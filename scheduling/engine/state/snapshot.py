@@ -20,6 +20,7 @@ from scheduling.engine.resources import NOTHING, Resources
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.quota import Ledger
+from scheduling.engine.state.shares import Excess
 from scheduling.engine.tuning import DEFAULT_TUNING, Tuning
 from scheduling.engine.types import NO_POOL, Hold, Job, Node, Pool, Run, Tenant, WorkerShape
 
@@ -68,10 +69,13 @@ class Snapshot:
         self._coarse_shapes: set[WorkerShape] = set()
         self.lowest_non_borrowing_priority = inf
         self.runs: dict[int, Run] = {}
-        # The next five leave out the runs that are stopping.
+        # From here to `holds`, the indexes leave out the runs that are stopping.
         self.spread_out: dict[int, Run] = {}  # gangs that span more domains than they need
         self.shrunk: dict[int, Run] = {}  # elastic jobs below their full size
         self.without_gpus: dict[int, Run] = {}  # jobs that have no GPUs, and have a worker on a node that has some
+        # By pool, the jobs with GPUs that take more than their share of a node. What a worker that names no CPU or
+        # memory is given as it starts does not count.
+        self.oversized: dict[str, dict[Run, dict[Host, Excess]]] = defaultdict(dict)
         self.runs_by_end_time: list[tuple[float, int, Run]] = []  # runs with a time limit, as (end, job id, run)
         self.backfilling: dict[int, dict[int, Run]] = {}  # by the job whose reservation they borrow
         self.holds: dict[int, Hold] = {}
@@ -346,6 +350,10 @@ class Snapshot:
             _put(self.shrunk, job.id, run, sign)
         if not job.total_gpus and not pool_state.hosts.keys().isdisjoint(run.nodes):
             _put(self.without_gpus, job.id, run, sign)
+        if sign < 0:
+            self.oversized[run.pool].pop(run, None)
+        elif job.total_gpus and (excess := pool_state.excess(run.job_on_restart, run.nodes)):
+            self.oversized[run.pool][run] = excess
         if job.time_limit and sign > 0:
             insort(self.runs_by_end_time, (run.started_at + job.time_limit, job.id, run))
         elif job.time_limit:

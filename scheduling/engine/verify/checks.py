@@ -9,6 +9,7 @@ from scheduling.engine.types import Hold, Job, Run
 from scheduling.engine.verify.inputs import ClusterState, Placed, Violation, is_stopping, require
 from scheduling.engine.verify.nodes import Occupancy, check_placement
 from scheduling.engine.verify.quotas import TenantUsage, UsageKey
+from scheduling.engine.verify.shares import may_reclaim_excess
 
 
 def verified(cluster: ClusterState, decisions: Sequence[Decision], now: float) -> Iterator[Decision]:
@@ -143,6 +144,12 @@ class _Verifier:
         own = moves.get(job.id) or Hold(job, claim.pool, claim.nodes, self.now)
         require(own.nodes == claim.nodes, job.id, "would move to two places")
         is_within_guarantee = self._is_entitled(job, claim.pool)
+        reclaimed = {stop.job: victims[stop.job] for stop in claim.stops if stop.reason is PreemptionReason.RECLAIM}
+        oversized = {
+            job_id
+            for job_id, run in reclaimed.items()
+            if is_within_guarantee and may_reclaim_excess(self.cluster, own, run)
+        }
         for stop in claim.stops:
             self._check_rule(
                 job,
@@ -151,6 +158,7 @@ class _Verifier:
                 victims[stop.job],
                 consolidating=consolidating,
                 is_within_guarantee=is_within_guarantee,
+                is_oversized=stop.job in oversized,
             )
             self.occupancy.remove(victims[stop.job])
             if not stop.destination:  # a job that is moved keeps its quota
@@ -162,8 +170,8 @@ class _Verifier:
             self.occupancy.add(hold)
         if not consolidating:
             self._check_quota(job, claim.pool, stopping=False, holds=True)
-        reclaimed = {stop.job: victims[stop.job] for stop in claim.stops if stop.reason is PreemptionReason.RECLAIM}
-        past = max(self._past_guarantees(job, claim.pool, list(reclaimed.values())), default=0)
+        for_gpus = [run for job_id, run in reclaimed.items() if job_id not in oversized]
+        past = max(self._past_guarantees(job, claim.pool, for_gpus), default=0)
         require(past <= self.usage.slack, job.id, "would take its team or department past its guarantee")
         for stop in claim.stops:
             victim = victims[stop.job]
@@ -183,7 +191,15 @@ class _Verifier:
                 self.usage.add(victim)
 
     def _check_rule(
-        self, job: Job, pool: str, stop: Stop, run: Run, *, consolidating: bool, is_within_guarantee: bool
+        self,
+        job: Job,
+        pool: str,
+        stop: Stop,
+        run: Run,
+        *,
+        consolidating: bool,
+        is_within_guarantee: bool,
+        is_oversized: bool,
     ) -> None:
         """Checks that the stop's rule allows this victim, with the earlier victims gone."""
         victim, usage = run.job, self.usage
@@ -217,7 +233,7 @@ class _Verifier:
                 is_reclaimable = victim.tier.preemptible or non_borrowing + usage.slack > usage.guarantee(
                     victim.tenant, pool
                 )
-                is_allowed = is_reclaimable and self._borrows(job, run)
+                is_allowed = is_oversized or (is_reclaimable and self._borrows(job, run))
         require(
             is_allowed and (stop.reason is PreemptionReason.MOVE or not consolidating),
             victim.id,
@@ -244,7 +260,7 @@ class _Verifier:
     def _past_guarantees(self, job: Job, pool: str, reclaimed: list[Run]) -> Iterator[float]:
         """Yields by how much the job would pass the guarantee of each tenant on whose behalf it reclaims GPUs."""
         usage = self.usage
-        teams = {run.job.tenant: run.job for run in reclaimed if run.job.total_gpus}
+        teams = {run.job.tenant: run.job for run in reclaimed if run.job.total_gpus and run.job.tenant != job.tenant}
         for name in {self._branches(job, victim)[0][-1] for victim in teams.values()}:
             yield usage.used(name, pool) + usage.amount(job, pool, UsageKey()) - usage.guarantee(name, pool)
 
