@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+SHARED_DIR = Path(os.environ.get("FAIRWAY_TEST_SHARED_DIR", ROOT.parent / "shared"))
 
 
 def missing(reason):
@@ -24,7 +25,7 @@ def program(*names):
 
 def shared(relative):
     """Returns a path in the folder of traces and CRDs that FAIRWAY_TEST_SHARED_DIR names."""
-    path = Path(os.environ.get("FAIRWAY_TEST_SHARED_DIR", ROOT.parent / "shared")) / relative
+    path = SHARED_DIR / relative
     return path if path.exists() else missing(f"{relative} is not in FAIRWAY_TEST_SHARED_DIR")
 
 
