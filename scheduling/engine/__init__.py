@@ -3,6 +3,7 @@
     types, resources   the input: nodes, tenants, jobs, running attempts and holds
     decisions          the output
     tuning             every constant
+    stop_times         how long a job is expected to take to save and to restart
     state/             the snapshot, which indexes the input
     queue/             which waiting job goes next, and whether it is admitted
     placement/         which nodes a job's workers go on

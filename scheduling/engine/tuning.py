@@ -21,8 +21,6 @@ class Tuning:
     long_running_after: float = 7 * 24 * HOUR  # a job that has run this long is not about to end
 
     # The cost of a stop, in seconds of each of the victim's GPUs. It grows with each stop that the job has had.
-    assumed_save: float = 30
-    assumed_restore: float = 30
     interruption: float = MINUTE  # the least that `interruption_growth` is applied to
     interruption_growth: float = 2
     owner_gpus: float = 4  # each job's owner is waiting for it, and their time counts as this many GPUs
@@ -74,6 +72,11 @@ DEFAULT_TUNING = Tuning()
 RACK_SLOWDOWN = 0.15
 STARVATION_THRESHOLD = 4 * HOUR
 HALF_LIFE = 24 * HOUR
+
+# The save and restart times of a job that has not been stopped yet.
+JOBS_TO_LEARN_FROM = 5  # of its team and size
+MAX_LEARNT_TIME = 30 * MINUTE  # so that a program that reports late cannot make all its team's jobs costly to stop
+ASSUMED_SAVE = ASSUMED_RESTORE = 30  # until one of its team's jobs has been stopped
 
 # What operations cost against `search_work`, where looking at a running job costs 1.
 SEARCH_WORK = 250  # starting a search, including the rest of the job's turn

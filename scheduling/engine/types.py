@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from scheduling.engine.resources import NOTHING, Amounts, Resources, rounded_down
+from scheduling.engine.stop_times import ASSUMED_TIMES, StopTimes
 from scheduling.engine.tuning import (
     HALF_LIFE,
     IMMOVABLE,
@@ -294,7 +295,7 @@ class Job:
     submitted_at: float = 0  # its place in the queue, which it keeps when stopped
     queued_at: float = 0  # when its present wait began
     not_before: float | None = None  # the end of its back-off
-    has_new_nodes: bool = False  # its pool has grown for it, so it starts however far apart its nodes are
+    accepts_spread: bool = False  # it waits for no closer placement, on its owner's word or as its pool grew for it
     has_pods: bool = False  # its pods exist while it waits, and so already count against ResourceQuotas
     needs: frozenset[str] = frozenset()  # required node features; for a kind of zone, each worker must fit in one
     prefers: frozenset[str] = frozenset()  # preferred node features, used if free nodes have them
@@ -422,7 +423,7 @@ class Job:
 _NOT_IN_SHAPE = (
     *("tenant", "tier", "roles", "exclusive", "needs"),  # these count through its queue, tier's name and worker shapes
     *("id", "submitted_at", "queued_at", "not_before", "interruptions", "save_time", "restore_time"),
-    *("has_new_nodes", "prefers"),
+    "prefers",
 )
 _get_shape_fields = attrgetter(*(each.name for each in fields(Job) if each.init and each.name not in _NOT_IN_SHAPE))
 
@@ -439,6 +440,20 @@ class Run:
     stopping: bool = False
     backfill_for: int | None = None  # the job whose reservation it is borrowing
     as_queued: Job | None = None  # the job at the size that it asks for, if its attempt was given more
+    team_times: StopTimes = ASSUMED_TIMES  # those of its team's jobs of this size
+    startup: float = 0  # how long this attempt took to begin work
+
+    @property
+    def save_time(self) -> float:
+        """How long it is expected to keep its nodes after a notice."""
+        job = self.job
+        return min(self.team_times.save if job.save_time is None else job.save_time, job.tier.grace)
+
+    @property
+    def restore_time(self) -> float:
+        """How long a restart is expected to take. Until one has been measured, it is no quicker than this start was."""
+        measured = self.job.restore_time
+        return max(self.team_times.restore, self.startup) if measured is None else measured
 
     @property
     def job_on_restart(self) -> Job:

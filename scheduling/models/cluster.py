@@ -27,6 +27,7 @@ class ClusterStatus(models.Model):
     causes_at = models.DateTimeField(null=True)  # when the causes of waiting were last looked at
     metered_at = models.DateTimeField(null=True)
     consumption = models.JSONField(default=list)  # derived from attempts at that time, to spare each cycle the work
+    stop_times = models.JSONField(default=dict, db_default={})  # likewise; see `snapshot.stop_times`
     tenancy_digest = models.CharField(max_length=64, blank=True)
     tenancy_due_at = models.DateTimeField(null=True)
     namespace_room = models.JSONField(default=dict)  # by namespace, what its ResourceQuotas leave for jobs

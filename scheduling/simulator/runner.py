@@ -1,5 +1,6 @@
 """Replays a trace through a policy on a virtual clock."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
@@ -12,6 +13,7 @@ from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Start
 from scheduling.engine.explain.feasibility import infeasibility_reason
 from scheduling.engine.explain.wording import Reason
 from scheduling.engine.state.snapshot import Snapshot
+from scheduling.engine.stop_times import StopHistory
 from scheduling.engine.tuning import DEFAULT_TUNING, Tuning
 from scheduling.engine.verify.checks import verified
 from scheduling.simulator.meter import Meter
@@ -57,6 +59,7 @@ class _Runner:
         self.result = Replay()
         self.live: dict[int, SimulatedAttempt] = {}
         self.done: dict[int, float] = {}  # work kept, for each job that has been stopped
+        self.histories: dict[str, StopHistory] = defaultdict(StopHistory)  # by team
         self.infeasibility: dict[Hashable, Reason | None] = {}
         self.events: list[tuple[float, int, Callable[..., bool], tuple[Any, ...]]] = []
         self.saves: list[tuple[float, int, int, SimulatedAttempt]] = []  # periodic checkpoints, which wake no cycle
@@ -165,9 +168,24 @@ class _Runner:
         self.result.attempts.append(attempt)
         self.meter.count(self.snapshot.runs[start.job].job, start.pool, 1, self.now)
         self._at(attempt.finish_s, self._finish, start.job, attempt)
+        if start.job in self.done:
+            self._at(attempt.working_from_s, self._restored, start.job, attempt)
         if job.checkpoint_every_s and not job.saves_on_notice:
             first = attempt.working_from_s + job.checkpoint_every_s * attempt.slowdown
             heappush(self.saves, (first, next(self.serial), start.job, attempt))
+
+    def _restored(self, job_id: int, attempt: SimulatedAttempt) -> bool:
+        if self.live.get(job_id) is attempt:
+            self.snapshot.runs[job_id].startup = attempt.job.restore_s
+            self._learn(job_id, restore=attempt.job.restore_s)
+        return False
+
+    def _learn(self, job_id: int, *, save: float | None = None, restore: float | None = None) -> None:
+        """Tells the engine of a time that has just been seen, as the live cycle would."""
+        job = self.trace.jobs[job_id]
+        history = self.histories[job.tenant]
+        history.record(job_id, job.gpus, save=save, restore=restore)
+        self.snapshot.update_stop_times({job.tenant: history.typical()})
 
     def _give_notice(self, job_id: int, reason: str, for_job: TraceJob | None) -> None:
         attempt = self.live[job_id]
@@ -194,6 +212,7 @@ class _Runner:
         )
         self.done[job_id] = attempt.done_before_s + attempt.kept_s
         self.snapshot.requeue(self.jobs[job_id])
+        self._learn(job_id, save=attempt.job.save_s)
         return True
 
     def _end(self, job_id: int, attempt: SimulatedAttempt) -> None:

@@ -20,6 +20,7 @@ from scheduling.snapshot.locality import with_guaranteed_locality
 from scheduling.snapshot.quotas import to_engine_tenants
 from scheduling.snapshot.roles import get_role_planner
 from scheduling.snapshot.rows import LiveAttempt, get_live_attempts, get_tenants
+from scheduling.snapshot.stop_times import load_stop_times
 from tenants.models import Cluster, Tenant
 from tenants.queries.effective_quotas import get_effective_quotas
 
@@ -46,6 +47,7 @@ def load_snapshot(
         snapshot.set_tenants(tenants, now.timestamp())
     snapshot.periodic_cycle_at = status.swept_at.timestamp() if status.swept_at else -inf
     snapshot.reserved_for = status.reserved_for
+    snapshot.update_stop_times(load_stop_times(status))
 
     held, requests = list(Hold.objects.filter(pool__in=fleet.pools)), list_open_requests(fleet.pools)
     live = get_live_attempts(cluster)
@@ -119,6 +121,8 @@ def _to_engine_run(snapshot: Snapshot, queued: types.Job, live: LiveAttempt, poo
         stopping=attempt.notice_at is not None,
         backfill_for=attempt.backfill_for_id,
         as_queued=None if job is as_queued else as_queued,
+        team_times=snapshot.team_times(job),
+        startup=((attempt.running_at or attempt.started_at) - attempt.started_at).total_seconds(),
     )
 
 

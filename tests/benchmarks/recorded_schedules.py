@@ -27,7 +27,7 @@ def read_schedule(path, trace):
             nodes,
             start_s,
             working_from_s=start_s + (job.restore_s if before else 0),
-            slowdown=network.slowdown(job, ONE_POOL, nodes),
+            network_slowdown=network.slowdown(job, ONE_POOL, nodes),
             done_before_s=before.done_before_s + before.kept_s if before else 0,
             end_s=float(row["end_s"]),
             notice_s=float(row["notice_s"]) if row["notice_s"] else None,

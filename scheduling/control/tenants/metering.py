@@ -1,22 +1,22 @@
-"""Measures each tenant's past use and spent budget, for the cluster's status row, and what maintenance has closed."""
+"""Measures each tenant's use and stop times, for the cluster's status row, and what maintenance has closed."""
 
 from datetime import datetime, timedelta
 
 from scheduling.control.lease import Lease
 from scheduling.reports.consumption import measure_consumption, serialize_consumption
+from scheduling.snapshot.stop_times import measure_stop_times
 from tenants.models import Cluster
 
 METER_EVERY = timedelta(minutes=1)
 
 
 def meter_usage(cluster: Cluster, now: datetime, lease: Lease) -> None:
-    """Stores each tenant's past use and spent budget on the status row, once a minute."""
+    """Stores each tenant's past use, spent budget and stop times on the status row, once a minute."""
     last = lease.status.metered_at
     # The engine's periodic cycle (`swept_at`) is once a minute too. If both fell in one cycle, they are put 30 s apart.
     if last is None or abs(now - last) >= (METER_EVERY / 2 if last == lease.status.swept_at else METER_EVERY):
-        lease.renew(
-            metered_at=now, consumption=serialize_consumption(measure_consumption(list(cluster.pools.all()), now))
-        )
+        consumption = serialize_consumption(measure_consumption(list(cluster.pools.all()), now))
+        lease.renew(metered_at=now, consumption=consumption, stop_times=measure_stop_times(lease.status))
         _record_closed_nodes(cluster, now, lease)
 
 

@@ -39,4 +39,5 @@ def book_requested_nodes(snapshot: Snapshot, requests: Iterable[ScaleUpRequest])
 
 def _tolerate(snapshot: Snapshot, job: Job, taints: frozenset[str], *, has_new_nodes: bool = False) -> None:
     snapshot.dequeue(job)
-    snapshot.enqueue(replace(job.tolerating(taints), has_new_nodes=has_new_nodes))
+    # New nodes would stand idle, and be paid for, while the job waited for closer ones.
+    snapshot.enqueue(replace(job.tolerating(taints), accepts_spread=job.accepts_spread or has_new_nodes))

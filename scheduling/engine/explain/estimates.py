@@ -78,7 +78,7 @@ def _simulate_starts(
                     starts.setdefault(decision.job, now)
             for job_id, run in snapshot.runs.items():
                 if run.stopping:
-                    leaves_at.setdefault(job_id, now + _termination_time(snapshot, run))
+                    leaves_at.setdefault(job_id, now + run.save_time)
             ends = {job_id: leaves_at.get(job_id, end_of(run, now)) for job_id, run in snapshot.runs.items()}
             watched = _jobs_with_timers(snapshot, job_ids)
             timers = [*edges, *_timers(snapshot, watched)]
@@ -157,11 +157,6 @@ def _chances_to_preempt(snapshot: Snapshot, jobs: list[Job]) -> Iterator[float]:
                 yield run.saved_at + (run.job.checkpoint_every or 0)
                 yield job.queued_at + snapshot.pool_states[run.pool].pool.starvation_threshold
                 yield job.queued_at + stop_cost(run, run.saved_at, tuning) / (job.total_gpus + tuning.owner_gpus) + 1
-
-
-def _termination_time(snapshot: Snapshot, run: Run) -> float:
-    save_time = snapshot.tuning.assumed_save if run.job.save_time is None else run.job.save_time
-    return min(save_time, run.job.tier.grace)
 
 
 def _timers(snapshot: Snapshot, jobs: list[Job]) -> Iterator[float]:

@@ -12,9 +12,7 @@ def unsaved_work(run: Run, now: float) -> float:
 
 def stop_cost(run: Run, now: float, tuning: Tuning) -> float:
     """Returns what stopping the run now costs: unsaved work, a save and a restore, and more for each earlier stop."""
-    job = run.job
-    save = min(tuning.assumed_save if job.save_time is None else job.save_time, job.tier.grace)
-    restore = tuning.assumed_restore if job.restore_time is None else job.restore_time
+    job, save, restore = run.job, run.save_time, run.restore_time
     seconds = unsaved_work(run, now) + save + restore
     if job.interruptions:
         growth = tuning.interruption_growth ** min(job.interruptions, MAX_COUNTED_INTERRUPTIONS)
@@ -37,8 +35,8 @@ def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
 
     The sooner the gang could be consolidated, the less it loses.
     """
-    if job.has_new_nodes:
-        return 0  # its new nodes would stand idle, and be paid for, while it waited
+    if job.accepts_spread:
+        return 0
     if not is_movable(job, pool):
         duration = tuning.spread_if_fixed
     else:

@@ -21,6 +21,7 @@ from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.quota import Ledger
 from scheduling.engine.state.shares import Excess
+from scheduling.engine.stop_times import ASSUMED_TIMES, StopTimes, TeamStopTimes
 from scheduling.engine.tuning import DEFAULT_TUNING, Tuning
 from scheduling.engine.types import NO_POOL, Hold, Job, Node, Pool, Run, Tenant, WorkerShape
 
@@ -79,6 +80,7 @@ class Snapshot:
         self.runs_by_end_time: list[tuple[float, int, Run]] = []  # runs with a time limit, as (end, job id, run)
         self.backfilling: dict[int, dict[int, Run]] = {}  # by the job whose reservation they borrow
         self.holds: dict[int, Hold] = {}
+        self.stop_times: dict[str, TeamStopTimes] = {}  # by team
         self.periodic_cycle_at = -inf  # the time of the last periodic cycle
         self.reserved_for: Mapping[str, int] = {}  # by pool, the job that has its reservation
         self._undo: list[tuple[Callable[[Any, int], None], Any, int]] | None = None
@@ -226,7 +228,9 @@ class Snapshot:
         match decision:
             case Start():
                 job = self._take(decision.job).resized(len(decision.nodes))
-                self.add_run(Run(job, decision.pool, decision.nodes, now, now, backfill_for=decision.backfill_for))
+                run = Run(job, decision.pool, decision.nodes, now, now, backfill_for=decision.backfill_for)
+                run.team_times = self.team_times(job)
+                self.add_run(run)
             case Claim():
                 for stop in decision.stops:
                     run = self.give_notice(stop.job)
@@ -279,6 +283,19 @@ class Snapshot:
             self._charge_run(run, 1)
         for hold in self.holds.values():
             self._charge_hold(hold, 1)
+
+    def team_times(self, job: Job) -> StopTimes:
+        """Returns the save and restart times of the team's jobs of this job's size."""
+        times = self.stop_times.get(job.tenant)
+        return times.expected(job.total_gpus) if times else ASSUMED_TIMES
+
+    def update_stop_times(self, by_team: Mapping[str, TeamStopTimes]) -> None:
+        """Replaces these teams' save and restart times. It must be called outside any trial."""
+        if changed := {team for team, times in by_team.items() if times != self.stop_times.get(team)}:
+            self.stop_times.update(by_team)
+            for run in self.runs.values():
+                if run.job.tenant in changed:
+                    run.team_times = self.team_times(run.job)
 
     def _take(self, job_id: int) -> Job:
         """Removes a job from its hold or from the queue, and returns it."""

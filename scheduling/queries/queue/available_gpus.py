@@ -90,7 +90,7 @@ class _Prober:
         single, widest = self._build_worker(1), max(1, self.state.max_node_gpus)
         in_whole_nodes = self._max_gpus(self._build_worker(widest))
         gpus = max(self._max_gpus(single), in_whole_nodes)
-        anywhere = replace(single, has_new_nodes=True)  # such a gang does not wait for nodes that are close together
+        anywhere = replace(single, accepts_spread=True)
         in_small_jobs = self._max_gpus(anywhere, known=gpus)
         guaranteed, limit_s, with_limit = min(gpus, self.unused_guarantee), self._short_limit_s(single), gpus
         if limit_s:
