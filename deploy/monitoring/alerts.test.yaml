@@ -84,14 +84,8 @@ tests:
         summary: The cluster refuses the quota of vision in h100.
 - interval: 1m
   input_series:
-  - {series: 'fairway_tenant_longest_wait_seconds{tenant="vision",pool="h100"}', values: 0+60x40}
-  - {series: 'fairway_tenant_held_gpus{tenant="vision",pool="h100"}', values: 8+0x40}
-  - {series: 'fairway_tenant_waiting_gpus{tenant="vision",pool="h100"}', values: 8+0x40}
-  - {series: 'fairway_tenant_guaranteed_gpus{tenant="vision",pool="h100"}', values: 16+0x40}
-  - {series: 'fairway_tenant_longest_wait_seconds{tenant="speech",pool="h100"}', values: 0+60x40}
-  - {series: 'fairway_tenant_held_gpus{tenant="speech",pool="h100"}', values: 16+0x40}
-  - {series: 'fairway_tenant_waiting_gpus{tenant="speech",pool="h100"}', values: 8+0x40}
-  - {series: 'fairway_tenant_guaranteed_gpus{tenant="speech",pool="h100"}', values: 16+0x40}
+  - {series: 'fairway_tenant_overdue_jobs{tenant="vision",pool="h100"}', values: _x5 1+0x35}
+  - {series: 'fairway_tenant_overdue_jobs{tenant="speech",pool="h100"}', values: 1+0x20 stale}
   alert_rule_test:
   - {eval_time: 30m, alertname: FairwayGuaranteeNotMet, exp_alerts: []}
   - eval_time: 40m

@@ -50,11 +50,8 @@ groups:
     annotations:
       summary: The cluster refuses the quota of {{ $labels.tenant }} in {{ $labels.pool }}.
   - alert: FairwayGuaranteeNotMet
-    expr: >
-      max by (tenant, pool) (fairway_tenant_longest_wait_seconds) > 1800
-      and max by (tenant, pool) (fairway_tenant_held_gpus + fairway_tenant_waiting_gpus)
-      <= max by (tenant, pool) (fairway_tenant_guaranteed_gpus)
-    for: 5m
+    expr: max by (tenant, pool) (fairway_tenant_overdue_jobs) > 0
+    for: 30m
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.tenant }} has waited over 30 min in {{ $labels.pool }}, though it is inside its guarantee."

@@ -17,6 +17,7 @@ from prometheus_client.registry import Collector
 
 from scheduling.models import Attempt, ClusterStatus, Job, LayoutChange, Tally, TelemetryStatus
 from scheduling.queries.fleet.gpu_use import list_team_uses
+from scheduling.queries.queue.overdue import list_overdue_jobs
 from scheduling.queries.quotas.quota_usage import list_quota_usage
 from tenants.access import actor_for_token
 from tenants.actor import Actor
@@ -116,6 +117,9 @@ class TenantSeries(Collector):
         ages = [max(0, (now - row[3]).total_seconds()) for row in rows]
         yield _gauge("waiting_jobs", "By their first pool.", keys, [row[2] for row in rows])
         yield _gauge("longest_wait_seconds", "Of the jobs that are waiting now.", keys, ages)
+        overdue = Counter((each.job.tenant.name, each.pool) for each in list_overdue_jobs(self.actor, now))
+        text = "Those that have waited inside its guarantee for over a grace period. Absent if none."
+        yield _gauge("overdue_jobs", text, [list(key) for key in overdue], [*overdue.values()])
 
     def _totals(self) -> Iterator[Metric]:
         def counter(name: str, text: str, *labels: str) -> CounterMetricFamily:

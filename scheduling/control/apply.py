@@ -10,13 +10,14 @@ from datetime import datetime
 
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.history import AttemptHistory, load_histories
-from scheduling.actions.attempts.lifecycle import lock_jobs
+from scheduling.actions.attempts.lifecycle import build_event, lock_jobs
 from scheduling.actions.attempts.preemption import collect_evidence, create_hold, preempt, release_hold, stop_to_grow
 from scheduling.actions.attempts.transitions import Outcome, begin_stop, start_attempt
 from scheduling.control.jobs.default_resources import RoleAmounts, assign_resources
 from scheduling.control.lease import Lease
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, PreemptionReason, Release, Start
+from scheduling.engine.explain.oversized import excess_note
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.verify.checks import verified
 from scheduling.engine.verify.inputs import Violation
@@ -96,6 +97,8 @@ def _write(
                 resources=given[job.pk],
             )
             histories[job.pk] = replace(histories[job.pk], live=attempt)  # a later decision of this plan may stop it
+            if note := excess_note(snapshot.pool_states[decision.pool], planned, decision.nodes):
+                changes.insert(build_event(job, "oversized", note, attempt.started_at))
         case Claim():
             for stop in decision.stops:
                 victim, attempt = jobs[stop.job], histories[stop.job].require_live()

@@ -24,6 +24,7 @@ from scheduling.control.fleet.inventory import record_nodes
 from scheduling.control.fleet.release import hand_back, pin_replacements, remove_ended_runs
 from scheduling.control.jobs.adoption import reconcile_kubectl_jobs, record_kubectl_jobs
 from scheduling.control.jobs.deadlines import end_jobs_of_removed_teams, enforce_deadlines
+from scheduling.control.jobs.guarantee_waits import track_guarantee_waits
 from scheduling.control.jobs.services import reconcile_services_and_budgets
 from scheduling.control.jobs.sweeps import advance_sweeps
 from scheduling.control.jobs.unmanaged_pods import record_unmanaged_pods
@@ -174,6 +175,9 @@ class _Cycle:
             self.status |= {"swept_at": now, "reserved_for": decided.reserved_for}
         with self.errors.deferred():
             self.status["causes_at"] = record_causes(cluster, snapshot, decided.decisions[:applied], now, lease)
+        if decided.was_periodic:
+            with self.errors.deferred():
+                self.status["guarantee_waits"] = track_guarantee_waits(snapshot, lease.status, now)
         if applied == len(decided.decisions):
             self.status["refusals"] = {}
         elif is_confirmed:

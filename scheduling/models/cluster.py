@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from datetime import datetime
+from typing import TypedDict
 
 from django.db import models
 
@@ -11,6 +12,15 @@ from tenants.actor import TenantOwnedQuerySet
 from tenants.hardware.accelerators import get_card
 from tenants.hardware.mig_layouts import Layout, inferred_layout
 from tenants.models import Cluster, Pool, Tenant
+
+
+class GuaranteeWait(TypedDict):
+    """A job that waits inside its guarantee in a pool, since when, and for how long it rightly may."""
+
+    job: int
+    pool: str
+    since: float  # a Unix time
+    grace_s: float
 
 
 class ClusterStatus(models.Model):
@@ -25,6 +35,7 @@ class ClusterStatus(models.Model):
     swept_at = models.DateTimeField(null=True)  # the engine's last periodic cycle
     reserved_for = models.JSONField(default=dict)  # by pool, the job that has its reservation
     causes_at = models.DateTimeField(null=True)  # when the causes of waiting were last looked at
+    guarantee_waits = models.JSONField(default=list, db_default=[])  # a `GuaranteeWait` for each, as of `swept_at`
     metered_at = models.DateTimeField(null=True)
     consumption = models.JSONField(default=list)  # derived from attempts at that time, to spare each cycle the work
     stop_times = models.JSONField(default=dict, db_default={})  # likewise; see `snapshot.stop_times`

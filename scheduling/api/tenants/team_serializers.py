@@ -44,6 +44,7 @@ class ExposedJobSerializer(serializers.Serializer[Any]):
     team_borrows = Gpus(help_text="The most that can be reclaimed from its team.")
     within = serializers.CharField(allow_null=True, help_text="Only this department's teams can reclaim; null: any.")
     likely = serializers.BooleanField(help_text="Among the cheapest to stop that cover what the team borrows.")
+    is_oversized = serializers.BooleanField(help_text="Exposed only for taking more of a node than its GPUs' share.")
 
 
 class TeamPositionSerializer(serializers.Serializer[Any]):

@@ -66,6 +66,9 @@ def _guarantee_note(snapshot: Snapshot, pool_state: PoolState, job: Job) -> str:
         goal = f"one {snapshot.levels[job.level]}" if job.required and job.level is not None else "a place"
         return f"It is inside the guarantee, but no jobs that may be stopped or moved would free {goal} for it."
     team = snapshot.ledger.account(job, pool_state.name)
+    if not snapshot.ledger.covers_requests(job, pool_state.name):
+        guarantee = pluralize(team.guaranteed, "GPU")
+        return f"It has to borrow: with it, {job.tenant} would hold more CPU or memory than the share of {guarantee}."
     text = f"It has to borrow: {job.tenant} holds {pluralize(team.used, 'GPU')} and is guaranteed {team.guaranteed}"
     is_cut = team.guaranteed < team.quota.guaranteed
     return f"{text}, down from {team.quota.guaranteed} while the pool is short." if is_cut else f"{text}."

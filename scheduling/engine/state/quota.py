@@ -201,7 +201,7 @@ class Ledger:
         A guarantee is also a part of the pool's CPU and memory. Less than one GPU's share beyond it is overlooked.
         """
         pool_state, pod_sets = self.pool_states[pool], job.pod_sets(pool)
-        if not any(map(pool_state.shares.is_exceeded_everywhere, pod_sets)):
+        if not any(map(pool_state.shares.exceeded_everywhere, pod_sets)):
             return True
         team, total = self.accounts[pool][job.tenant], pool_state.quota_pool_total
         for held, wanted, whole in (

@@ -96,10 +96,12 @@ class ShareRange:
             return True
         return bool(pods.extra) and any(amount > gpus * self._least_of(name) for name, amount in pods.extra)
 
-    def is_exceeded_everywhere(self, pods: PodSet) -> bool:
-        """Returns whether one of these GPU workers has an excess of CPU or memory on every node."""
-        exceeds = pods.cpu > pods.gpus * self._most_cpu or pods.memory > pods.gpus * self._most_memory
-        return exceeds and pods.gpus > 0 and not pods.exclusive
+    def exceeded_everywhere(self, pods: PodSet) -> list[tuple[str, int, float]]:
+        """Returns the name, request and largest share of CPU or memory, if a GPU worker asks for more than that."""
+        cpu, memory = pods.gpus * self._most_cpu, pods.gpus * self._most_memory
+        if (pods.cpu <= cpu and pods.memory <= memory) or not pods.gpus or pods.exclusive:
+            return []
+        return [each for each in (("memory", pods.memory, memory), ("cpu", pods.cpu, cpu)) if each[1] > each[2]]
 
     def _least_of(self, resource: str) -> float:
         if resource not in self._least_extra:

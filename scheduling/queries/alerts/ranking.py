@@ -24,6 +24,7 @@ def list_admin_alerts(
         *fleet.node_alerts(),
         *fleet.layout_alerts(now),
         *work.quota_alerts(usages, loads, now),
+        *work.overdue_job_alerts(actor, now),
         *work.request_alerts(),
         *work.unschedulable_and_stray_alerts(now),
         *work.interruption_alerts(now),

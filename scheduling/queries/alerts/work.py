@@ -11,6 +11,8 @@ from scheduling.models.telemetry import BARS_BORROWING_AFTER_S
 from scheduling.queries.alerts.alert import Alert, Urgency, collapse_alerts, format_count, group_alerts
 from scheduling.queries.fleet.gpu_use import JobUse
 from scheduling.queries.fleet.pool_load import PoolLoad
+from scheduling.queries.queue.overdue import list_overdue_jobs
+from scheduling.queries.queue.publisher import get_waits
 from scheduling.queries.quotas.quota_usage import QuotaUsage
 from tenants.actor import Actor
 from tenants.formats.units import rough_duration
@@ -47,6 +49,18 @@ def quota_alerts(usages: Sequence[QuotaUsage], loads: Sequence[PoolLoad], now: d
             detail = f"Every guarantee there is cut to {load.usable / promised:.0%} until the nodes are back."
             url = f"{reverse('map-cluster', args=[load.pool.cluster])}?pool={load.pool}&state=closed"
             yield Alert(f"short-{load.pool}", Urgency.WAITING, title, detail, url, promised - load.usable)
+
+
+def overdue_job_alerts(actor: Actor, now: datetime) -> Iterator[Alert]:
+    """Yields alerts for jobs that have waited inside their guarantee for over a grace period, each with its cause."""
+    overdue, found = list_overdue_jobs(actor, now), []
+    waits = get_waits([each.job for each in overdue], allow_pending=True)
+    for each in (each for each in overdue if each.job.pk in waits):
+        job, waited = each.job, rough_duration((now - each.since).total_seconds())
+        title = f"{job.name} of {job.tenant} has waited {waited} inside its guarantee in {each.pool}."
+        url, cause = reverse("job", args=[job.pk]), waits[job.pk].text
+        found.append(Alert(f"overdue-{job.pk}", Urgency.WAITING, title, cause, url, job.charged_gpus, each.since))
+    yield from collapse_alerts(found, "overdue", "jobs wait inside their guarantees")
 
 
 def request_alerts() -> Iterator[Alert]:

@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from django.utils import timezone
 
 from scheduling.engine.explain.estimates import Estimate, estimate_starts
+from scheduling.engine.explain.oversized import request_note
 from scheduling.engine.explain.positions import positions
 from scheduling.engine.explain.reasons import Explainer
 from scheduling.engine.explain.wording import Reason
@@ -159,10 +160,11 @@ def _ask_engine(snapshot: Snapshot, job_ids: Iterable[int], estimates: Estimates
     explainer, waits = Explainer(snapshot, now), {}
     for job_id, pool in pools.items():
         hold, estimate = snapshot.holds.get(job_id), estimates.get(job_id)
-        reason = explainer.explain(hold.job if hold else snapshot.waiting[job_id])
+        job = hold.job if hold else snapshot.waiting[job_id]
+        reason, note = explainer.explain(job), request_note(snapshot.pool_states[pool], job)
         waits[job_id] = QueueStatus(
             reason.code,
-            reason.text,
+            f"{reason.text} {note}" if note else reason.text,
             reason.figures,
             queues[pool][job_id],
             datetime.fromtimestamp(max(now, estimate.start), UTC) if estimate else None,

@@ -21,9 +21,9 @@ from tenants.models import Cluster, Pool, Tenant
 
 @dataclass(frozen=True)
 class Exposure:
-    """A running job that could be preempted by a reclaim, because its team borrows.
+    """A running job that could be preempted by a reclaim, because its team borrows or it is oversized.
 
-    A reclaim may pick any such job, until the team is back inside its guarantee.
+    A reclaim may pick any job of a team that borrows, until the team is back inside its guarantee.
     """
 
     job: Job
@@ -34,6 +34,7 @@ class Exposure:
     within: str | None  # only teams of this department can reclaim; None: any team in the pool
     likely: bool  # among the cheapest to stop that cover what the team borrows; placement may pick others
     is_new: bool = False  # it is not exposed under today's guarantees
+    is_oversized: bool = False  # it is exposed only because it takes more of a node than its GPUs' share
 
     @property
     def unsaved_gpu_hours(self) -> float:
@@ -84,6 +85,17 @@ class ExposureFinder:
             for after in self._exposed()
         ]
 
+    def oversized(self) -> Iterator[Exposure]:
+        """Yields the jobs that are exposed under any quotas, for taking more than their share, but not in `today`."""
+        listed = {exposure.job.pk for exposure in self.today}
+        for snapshot in self._snapshots.values():
+            for run in (run for runs in snapshot.oversized.values() for run in runs):
+                if (job := self._jobs.get(run.job.id)) and job.pk not in listed:
+                    pool_state = snapshot.pool_states[run.pool]
+                    gpus = round_gpus(pool_state.charge(run.job))
+                    unsaved_s = seconds_lost_if_stopped(job, run, self._now.timestamp())
+                    yield Exposure(job, pool_state.quota_pool, gpus, unsaved_s, 0, None, False, is_oversized=True)
+
     def _exposed(self) -> Iterator[Exposure]:
         """Yields the exposed jobs by pool and team, the cheapest to preempt first."""
         now = self._now.timestamp()
@@ -111,7 +123,8 @@ class ExposureFinder:
 def list_exposed_jobs(actor: Actor, tenant: Tenant, usages: Iterable[QuotaUsage], now: datetime) -> list[Exposure]:
     """Returns the exposed jobs of a team, or of all the teams in a department, the likeliest victims first."""
     subtree, pools = tenant.subtree(), [usage.pool for usage in usages if usage.tenant == tenant and usage.used]
-    return sorted(ExposureFinder(actor, now, pools, subtree).today, key=lambda exposure: not exposure.likely)
+    finder = ExposureFinder(actor, now, pools, subtree)
+    return sorted([*finder.today, *finder.oversized()], key=lambda exposure: not exposure.likely)
 
 
 def _can_anyone_reclaim(team: Account, accounts: Iterable[Account]) -> bool:

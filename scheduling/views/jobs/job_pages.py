@@ -92,6 +92,7 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
         if job.state == Job.State.RUNNING and summaries
         else None,
         "is_unschedulable": job.state == Job.State.STARTING and job.attempts.unschedulable(timezone.now()).exists(),
+        "excess_note": _excess_note(job, summaries[0].attempt) if summaries else None,
         "connection": get_port_access(job),
         "gpu_use": get_latest_use(job, actor, timezone.now()),
         "summaries": summaries,
@@ -107,6 +108,12 @@ def job_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "jobs/detail.html",
         context | _owner_context(job, summaries, actor) | _pod_context(job, summaries, actor),
     )
+
+
+def _excess_note(job: Job, attempt: Attempt) -> str | None:
+    """Returns what was noted as the attempt started, if it is live and takes more of a node than its GPUs' share."""
+    notes = job.events.filter(action="oversized", at__gte=attempt.started_at).values_list("text", flat=True)
+    return None if attempt.outcome else notes.first()
 
 
 def _pod_context(job: Job, summaries: Sequence[AttemptSummary], actor: Actor) -> dict[str, object]:
