@@ -60,8 +60,8 @@ def _gain(snapshot: Snapshot, run: Run, larger: Job, nodes: tuple[str, ...], now
         return job.total_gpus / (1 + pool_state.pool.slowdown(spread(pool_state, job, nodes)))
 
     faster, unsaved = speed(larger, nodes) - speed(run.job, run.nodes), unsaved_work(run, now)
-    until_checkpoint = (run.job.checkpoint_every or 0) - unsaved
-    if until_checkpoint > 0 and run.job.total_gpus * unsaved > faster * until_checkpoint:
+    # A checkpoint that is overdue, as it is in a job that saves every so many steps and has shrunk, may come at once.
+    if run.job.total_gpus * unsaved > faster * max(0, (run.job.checkpoint_every or 0) - unsaved):
         return 0
     remaining = tuning.consolidation_horizon + age
     if run.job.time_limit:
