@@ -1,4 +1,7 @@
-"""Two simple scheduling policies to compare the engine with. They model other schedulers, and are not their code."""
+"""Two simple scheduling policies to compare the engine with. They model other schedulers, and are not their code.
+
+Both run an elastic job only at its full size.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -24,7 +27,7 @@ def static(snapshot: Snapshot, now: float) -> Plan:
     blocked: set[str] = set()
     with snapshot.trial():
         while heads := [queue[0] for queue in snapshot.queues.values() if queue[0].tenant not in blocked]:
-            job = min(heads, key=fifo_key)
+            job = _at_full_size(min(heads, key=fifo_key))
             for pool in job.pools:
                 allowed = snapshot.ledger.within_guarantee(job, pool) or not snapshot.ledger.account(job, pool).used
                 if allowed and not snapshot.ledger.violation(job, pool) and (nodes := place(snapshot, job, pool, now)):
@@ -57,7 +60,7 @@ def _next_admission(snapshot: Snapshot, now: float, tried: set[int]) -> Decision
     # Jobs that differ only in ways that this policy ignores get the same answer.
     no_room: set[Hashable] = set()
     no_victims: set[Hashable] = set()
-    heads = (queue[0] for queue in snapshot.queues.values() if queue[0].id not in tried)
+    heads = (_at_full_size(queue[0]) for queue in snapshot.queues.values() if queue[0].id not in tried)
     for job in sorted(heads, key=partial(_turn, snapshot)):
         tried.add(job.id)
         for pool in job.pools:
@@ -71,6 +74,10 @@ def _next_admission(snapshot: Snapshot, now: float, tried: set[int]) -> Decision
                     return claim
                 no_victims.add(preemptor)
     return None
+
+
+def _at_full_size(job: Job) -> Job:
+    return job.resized(job.max_workers)
 
 
 def _turn(snapshot: Snapshot, job: Job) -> tuple[bool, int, float, int]:

@@ -85,7 +85,10 @@ class Submission:
 
 
 def example_trace(seed: int = 0, days: float = 4) -> Trace:
-    """Returns a trace of six teams on 256 GPUs. Two want more than their guarantees, and two use theirs in bursts."""
+    """Returns a trace of six teams on 256 GPUs. Two want more than their guarantees, and two use theirs in bursts.
+
+    Gangs that save on notice can run on half their workers.
+    """
     guarantees = {
         TeamProfile("vision", target_gpus=52, quick_per_day=90, sweep_gpus=32, sweeps_per_day=0.5): 48,
         TeamProfile("language", target_gpus=76, quick_per_day=60): 64,
@@ -94,9 +97,9 @@ def example_trace(seed: int = 0, days: float = 4) -> Trace:
         TeamProfile("robotics", target_gpus=20, largest_gang=16, quick_per_day=50): 24,
         TeamProfile("genomics", target_gpus=8, largest_gang=8, quick_per_day=30, sweep_gpus=32, sweeps_per_day=1): 32,
     }
-    jobs = workload(guarantees, 0, days * DAY, seed)
+    jobs = (job.traced(f"job-{index + 1:04}") for index, job in enumerate(workload(guarantees, 0, days * DAY, seed)))
     return Trace(
-        jobs=tuple(job.traced(f"job-{index + 1:04}") for index, job in enumerate(jobs)),
+        jobs=tuple(replace(job, min_workers=job.workers // 2 or None) if job.saves_on_notice else job for job in jobs),
         tenants=tuple(TraceTenant(team.name, gpus) for team, gpus in guarantees.items()),
         nodes=tuple(
             TraceNode(

@@ -212,3 +212,45 @@ def test_a_drain_needs_maintenance_and_a_release_a_hold(story):
     refuses(story, "due for maintenance", Drain(job))
     story.change_node("n1", maintenance=(Window(NOW + MINUTE, NOW + 3600),))
     check(story, Drain(job))
+
+
+def test_an_elastic_job_starts_at_a_size_in_its_range_and_quota_counts_that_size(story):
+    job = waiting(story, "A1", "3x8", min_workers=2)
+    check(story, start(job, "n1 n2"))
+    check(story, start(job, "n1 n2 n3"))
+    refuses(story, "is not placed whole", start(job, "n1"))
+    refuses(story, "is not placed whole", start(job, "n1 n2 n3 n4"))
+    story.tenants[0] = team("A", 16, limit=16)
+    refuses(story, "barred by the limit", start(job, "n1 n2 n3"))
+
+
+def test_only_an_elastic_job_that_is_stopping_and_has_no_hold_may_claim_a_smaller_place(story):
+    story.running("B1", "4x8", "n1 n2 n3 n4", min_workers=2)
+    victim = story.jobs["B1"].id
+    reclaim = claim(story, waiting(story, "A1", "1x8"), "n1", B1=PreemptionReason.RECLAIM)
+    check(story, reclaim, claim(story, victim, "n2 n3 n4"))
+    refuses(story, "short of GPUs", reclaim, claim(story, victim, "n1 n2"))
+    refuses(story, "is not waiting", claim(story, victim, "n2 n3"))
+    refuses(story, "is not waiting", reclaim, claim(story, victim, "n2 n3"), claim(story, victim, "n4 n4"))
+    story.runs[0].job = replace(story.runs[0].job, min_workers=None)
+    refuses(story, "is not waiting", reclaim, claim(story, victim, "n2 n3 n4"))
+
+
+def test_a_resize_must_grow_its_own_job_within_quota_and_lose_no_more_than_a_move(story):
+    story.running("A1", "3x8", "n1 n2", min_workers=1, saves_on_notice=True)
+    story.running("B1", "1x8", "n4", min_workers=1, saves_on_notice=True)
+    job = story.runs[0].job = story.jobs["A1"].resized(2)
+
+    def growth(nodes, stopped=job.id):
+        return Claim(
+            job.id, POOL, tuple(nodes.split()), (Stop(stopped, PreemptionReason.RESIZE, tuple(nodes.split())),)
+        )
+
+    check(story, growth("n1 n2 n3"))
+    refuses(story, "would not grow", growth("n1 n3"))
+    refuses(story, "short of GPUs", growth("n1 n2 n4"))
+    refuses(story, "only for itself", growth("n1 n2 n4", story.jobs["B1"].id))
+    story.tenants[0] = team("A", 16, limit=16)
+    refuses(story, "barred by the limit", growth("n1 n2 n3"))
+    story.runs[0].job = replace(job, saves_on_notice=False)
+    refuses(story, "cannot be stopped for resize", growth("n1 n2 n3"))

@@ -51,6 +51,7 @@ def test_gpus_held_are_averaged_over_each_slot():
 def test_an_independent_referee_finds_the_same_figures(tmp_path, policy):
     referee, trace = shared("tools/referee"), example_trace(days=2)
     result = replay(trace, POLICIES[policy])
+    assert any(attempt.gpus < attempt.job.gpus for attempt in result.attempts) == (policy == "fairway")
     write_trace(tmp_path, trace)
     write_attempts(tmp_path / "attempts.csv", result)
     verdict = subprocess.run([sys.executable, referee, tmp_path, tmp_path / "attempts.csv"], capture_output=True)

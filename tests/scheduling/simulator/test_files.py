@@ -142,3 +142,29 @@ def test_a_job_with_roles_is_read_written_and_replayed(tmp_path):
 def test_roles_must_agree_with_their_job(tmp_path, files, problem):
     with pytest.raises(TraceError, match=problem):
         read(tmp_path, **{"jobs": WITH_ROLES, "roles": ROLES} | files)
+
+
+def with_min_workers(jobs, min_workers):
+    header, first, second = jobs.splitlines()
+    return f"{header},min_workers\n{first},{min_workers}\n{second},\n"
+
+
+def test_an_elastic_job_is_read_and_written(tmp_path):
+    trace = read(tmp_path, jobs=with_min_workers(JOBS, 1))
+    assert [job.min_workers for job in trace.jobs] == [1, None]
+    write_trace(tmp_path / "copy", trace)
+    assert read_trace(tmp_path / "copy") == trace
+
+
+@pytest.mark.parametrize(
+    ("jobs", "min_workers", "roles", "problem"),
+    [
+        (JOBS, 0, None, "give 1 to 2, or leave it empty."),
+        (JOBS, 3, None, "give 1 to 2, or leave it empty."),
+        (JOBS.replace(",2,8", ",2,0"), 1, None, "only workers with GPUs can be elastic."),
+        (WITH_ROLES, 2, ROLES, "give 3 to 6, or leave it empty."),
+    ],
+)
+def test_an_impossible_smallest_size_is_refused(tmp_path, jobs, min_workers, roles, problem):
+    with pytest.raises(TraceError, match=f"line 2, column min_workers: {problem}"):
+        read(tmp_path, jobs=with_min_workers(jobs, min_workers), roles=roles)

@@ -98,3 +98,17 @@ def test_no_policy_can_tell_how_long_a_job_will_run(policy):
     assert [(a.job.job, a.start_s, a.nodes, a.notice_s) for a in after] == [
         (a.job.job, a.start_s, a.nodes, a.notice_s) for a in before
     ]
+
+
+def test_an_elastic_job_works_at_its_share_of_full_speed_while_it_is_shrunk():
+    assert schedule([job("b1", 0, 5000, 2, min_workers=1), job("a1", 1000, 1000)], OWNER_AND_GUEST) == [
+        ("b1", 0, 1030, "reclaim"),
+        ("b1", 1030, 2110, "resize"),  # its notice comes in the first periodic cycle after a1's end
+        ("a1", 1030, 2030, ""),
+        ("b1", 2110, 2110 + 30 + 5000 - 1000 - (2080 - 1060) // 2, ""),
+    ]
+
+
+@pytest.mark.parametrize("policy", ["static", "newest"])
+def test_the_baselines_run_an_elastic_job_at_its_full_size(policy):
+    assert schedule([job("a1", 0, 100, 2, min_workers=1)], OWNER_AND_GUEST, policy=policy) == [("a1", 0, 100, "")]
