@@ -82,7 +82,7 @@ def measure(trace: Trace, replay: Replay) -> Figures:
         in_guarantee_p99_wait_s=percentile((one.wait_s for one in _inside_guarantee(trace, jobs)), 99),
         allocation_when_full_pct=_allocation_when_full(jobs, sum(node.gpus for node in trace.nodes)),
         gang_time_rack_local_pct=_percent(
-            sum(_held_s(attempt) * attempt.gpus for attempt in gangs if attempt.network_slowdown == 1),
+            sum(_held_s(attempt) * attempt.gpus for attempt in gangs if not attempt.is_spread),
             sum(_held_s(attempt) * attempt.gpus for attempt in gangs),
         ),
         wasted_by_preemption_pct=_percent(

@@ -18,6 +18,7 @@ class SimulatedAttempt:
     working_from_s: float  # after restoring
     network_slowdown: float
     done_before_s: float  # the work that earlier attempts kept
+    is_spread: bool = False  # over more racks or blocks than it needs, whether or not that slows it
     backfill_for: TraceJob | None = None
     end_s: float | None = None  # None: it was still there when the replay was cut short
     notice_s: float | None = None
@@ -72,9 +73,14 @@ class Network:
                 largest[node.pool] = max(largest[node.pool], sizes[node.pool, domain_of[node.node]])
             self.levels.append((domain_of, largest, spread))
 
-    def slowdown(self, job: TraceJob, pool: str, nodes: tuple[str, ...]) -> float:
+    def spread(self, job: TraceJob, pool: str, nodes: tuple[str, ...]) -> int:
+        """Returns 2 if the gang spans more blocks than it needs, 1 if only more racks, and otherwise 0."""
         gpus = job.gpus_of(len(nodes))
         for domain_of, largest, spread in self.levels if len(nodes) > 1 and gpus else ():
             if len({domain_of[node] for node in job.gpu_nodes(nodes)}) > ceil(gpus / largest[pool]):
-                return 1 + self.pools[pool].slowdown(spread)
-        return 1
+                return spread
+        return 0
+
+    def slowdown(self, pool: str, spread: int) -> float:
+        """Returns how many times longer work takes with this spread."""
+        return 1 + self.pools[pool].slowdown(spread)

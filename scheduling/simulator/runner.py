@@ -155,13 +155,15 @@ class _Runner:
 
     def _start(self, start: Start) -> None:
         job = self.trace.jobs[start.job]
+        spread = self.network.spread(job, start.pool, start.nodes)
         attempt = self.live[start.job] = SimulatedAttempt(
             job,
             start.pool,
             start.nodes,
             start_s=self.now,
             working_from_s=self.now + (job.restore_s if start.job in self.done else 0),
-            network_slowdown=self.network.slowdown(job, start.pool, start.nodes),
+            network_slowdown=self.network.slowdown(start.pool, spread),
+            is_spread=spread > 0,
             done_before_s=self.done.get(start.job, 0),
             backfill_for=None if start.backfill_for is None else self.trace.jobs[start.backfill_for],
         )

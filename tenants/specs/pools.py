@@ -112,7 +112,7 @@ class PoolSpec(AutoscalingSpec, serializers.ModelSerializer[Pool]):
         max_value=1,
         required=False,
         help_text="How much longer a gang takes on more racks than it needs, as 0.15 for 15%.",
-        error_messages={"max_value": "Give a fraction of up to 1, such as 0.15 for 15%."},
+        error_messages={"max_value": "Give a fraction of up to 1, such as 0.15 for 15 percent."},
     )
     starvation_threshold = Duration(
         source="starvation_threshold_s",

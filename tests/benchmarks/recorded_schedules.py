@@ -21,13 +21,15 @@ def read_schedule(path, trace):
     for row in rows:
         job, before = jobs[row["job"]], latest.get(row["job"])
         start_s, nodes = float(row["start_s"]), tuple(row["nodes"].split())
+        spread = network.spread(job, ONE_POOL, nodes)
         latest[job.job] = SimulatedAttempt(
             job,
             ONE_POOL,
             nodes,
             start_s,
             working_from_s=start_s + (job.restore_s if before else 0),
-            network_slowdown=network.slowdown(job, ONE_POOL, nodes),
+            network_slowdown=network.slowdown(ONE_POOL, spread),
+            is_spread=spread > 0,
             done_before_s=before.done_before_s + before.kept_s if before else 0,
             end_s=float(row["end_s"]),
             notice_s=float(row["notice_s"]) if row["notice_s"] else None,

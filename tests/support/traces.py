@@ -18,7 +18,7 @@ SCHEDULE = Replay(
             GANG, "all", tuple("abcd"), 0, 0, 1, 0, end_s=330, notice_s=300, reason="reclaim", for_job=SMALL
         ),
         SimulatedAttempt(SMALL, "all", ("a",), 330, 330, 1, 0, end_s=400),
-        SimulatedAttempt(GANG, "all", tuple("abcd"), 400, 430, 1.25, 200, end_s=1430),
+        SimulatedAttempt(GANG, "all", tuple("abcd"), 400, 430, 1.25, 200, is_spread=True, end_s=1430),
     ]
 )
 
