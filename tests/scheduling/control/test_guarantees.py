@@ -15,7 +15,7 @@ def test_a_guaranteed_job_reclaims_from_a_critical_job_that_takes_a_whole_node(m
     scenario.submit("b1", "1x1", "critical", **asks)
     scenario.at(0.5).submit("b2", "1x1", "critical", **asks)
     scenario.at(1).submit("a1", "1x1")
-    scenario.at(5)
+    scenario.at(6.5)
     assert scenario.notices() == [(1, "b2", "reclaim")]
     assert (scenario.job("a1").state, scenario.attempts("b1")[0].charged_gpus) == ("running", 1)
     assert "It has to borrow: with it, b would hold more CPU or memory" in scenario.wait("b2").text
