@@ -30,6 +30,8 @@ For jobs and quota:
     shape         all that decides whether a job or a worker fits. Only the oldest job of a shape need be tried.
     head          the oldest waiting job of one team and shape
     guarantee     a tenant's own GPUs in a pool, like Kueue's nominal quota. A job that would exceed it is a *borrower*.
+    oversized     of a job: it takes more of a node than its GPUs' share. That *excess* is borrowed, and may leave
+                  free GPUs *stranded*, without their own share of CPU or memory.
     limit, cap    a limit bounds a tenant's GPUs in one pool; a cap bounds CPU, memory or one person's GPUs in all pools
     unlendable    the part of a guarantee that others may not borrow even while it is idle, under a lending limit
 
