@@ -101,6 +101,9 @@ pool:
   moves: Allows moving checkpointing jobs.
   fair_share_preemption: Lets light borrowers preempt heavy ones.
   idle_bars_borrowing: Stops a team from borrowing once a job of its own has idled for 10 minutes.
+  rack_slowdown: How much longer a gang takes across racks, from 0 to 1.
+  starvation_threshold: How long smaller jobs may overtake a waiting job, from `1m` to `30d`.
+  half_life: The age at which past use counts half, from `1m` to `30d`.
   mixes_teams: Lets teams share a time-sliced node.
   auto_layouts: Applies recommended layouts to idle nodes.
   max_size: The GPUs to which the pool may [autoscale](../admin-guide/gpus.md#autoscale-a-pool).

@@ -1,4 +1,4 @@
-"""Two simple scheduling policies to compare the engine with. They model other schedulers, and are not their code.
+"""Two simple scheduling policies to compare the engine with. They stand for no real scheduler.
 
 Both run an elastic job only at its full size.
 """
