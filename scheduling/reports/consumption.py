@@ -103,6 +103,31 @@ def measure_billed_gpus(tenant: Tenant, pool: Pool, start: datetime, step: timed
     return means[0] if means else [0.0] * steps
 
 
+def find_over_budget(
+    quotas: Mapping[QuotaKey, EffectiveQuota],
+    used: Mapping[QuotaKey, Consumption],
+    pools: Mapping[int, Pool],
+    tenants: Mapping[int, Tenant],
+) -> dict[QuotaKey, int]:
+    """Returns the quotas that have no guarantee now, each with the id of the tenant whose hard budget is spent.
+
+    That is the quota's own tenant, or a department above it.
+    """
+    spent = {
+        key
+        for key, quota in quotas.items()
+        if quota.budget.hard and quota.budget.is_spent(pools[key[1]], used.get(key, Consumption()).spent_hours)
+    }
+    found = {}
+    for tenant_id, pool_id in quotas if spent else ():
+        above: int | None = tenant_id
+        while above in tenants and (above, pool_id) not in spent:
+            above = tenants[above].parent_id
+        if above in tenants:
+            found[tenant_id, pool_id] = above
+    return found
+
+
 def serialize_consumption(measured: Mapping[QuotaKey, Consumption]) -> list[list[Any]]:
     """Returns the figures as they are stored in a cluster's status."""
     return [

@@ -69,8 +69,8 @@ def _select_binding_room(room: dict[str, int], tenant: Tenant, most_gpus: Counte
 
 
 def _quota(quota: EffectiveQuota, pool: Pool, used: Consumption) -> types.Quota:
-    allowed, overspent = quota.budget.gpu_hours(pool), None
-    if allowed is not None and used.spent_hours >= allowed:
+    overspent = None
+    if quota.budget.is_spent(pool, used.spent_hours):
         overspent = types.Overspent.HARD if quota.budget.hard else types.Overspent.SOFT
     by_person = {name or None: past_use for name, past_use in used.by_person.items()}
     amounts = quota.guaranteed, quota.limit, quota.weight, quota.lend_limit

@@ -80,7 +80,7 @@ class QuotaForm(PlatformForm[Quota]):
         "budget_hours": "The most in one window; no budget if this and the next are empty.",
         "budget_percent": "In place of a number of GPU-hours.",
         "budget_window": "How far back use counts, such as 7d.",
-        "budget_hard": "Past a hard budget nothing starts. Past any other, it only stops borrowing.",
+        "budget_hard": "Past it nothing starts, and running jobs give way. Any other budget only stops borrowing.",
     }
 
     def lock(self) -> Quota:

@@ -29,6 +29,10 @@ class Budget:
             return self.hours
         return self.percent / 100 * pool.gpus * self.window_s / 3600
 
+    def is_spent(self, pool: Pool, spent_hours: float) -> bool:
+        allowed = self.gpu_hours(pool)
+        return allowed is not None and spent_hours >= allowed
+
 
 @dataclass(frozen=True)
 class EffectiveQuota:

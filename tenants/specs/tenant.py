@@ -141,7 +141,9 @@ class QuotaSpec(StrictSerializer, serializers.ModelSerializer[Quota]):
         min_value=0, max_value=100, allow_null=True, required=False, help_text="Or a share of the pool's GPU-hours."
     )
     budget_window = Duration(source="budget_window_s", required=False, help_text="It rolls with the clock.")
-    budget_hard = serializers.BooleanField(required=False, help_text="Past it nothing starts; else nothing borrows.")
+    budget_hard = serializers.BooleanField(
+        required=False, help_text="Past it nothing starts and there is no guarantee; else nothing borrows."
+    )
 
     class Meta:
         model = Quota

@@ -68,7 +68,7 @@ def budgets(now: datetime) -> Iterator[Condition]:
             continue
         is_spent, name = spent.spent_hours >= hours, names[tenant_id]
         extent = "spent" if is_spent else f"used {int(100 * spent.spent_hours / hours)}% of"
-        barred = "starts no job" if budget.hard else "cannot borrow"
+        barred = "starts no job and gives way to any that waits" if budget.hard else "cannot borrow"
         event = Event(
             BUDGET_SPENT if is_spent else BUDGET_LOW,
             f"{name} has {extent} its budget in {pool}",

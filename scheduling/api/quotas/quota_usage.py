@@ -30,6 +30,9 @@ class StandingSerializer(serializers.Serializer[Any]):
     )
     budget_hours = serializers.FloatField(allow_null=True, help_text="GPU-hours in the budget's window. Null: none.")
     spent_hours = serializers.FloatField(source="consumption.spent_hours", help_text="GPU-hours billed in that window.")
+    over_budget = serializers.CharField(
+        allow_blank=True, help_text="The tenant, this or one above it, whose spent hard budget suspends the guarantee."
+    )
     sync = serializers.ChoiceField(["pending", "applied", "failed"], help_text="Whether the cluster has this quota.")
     sync_error = serializers.CharField(allow_blank=True)
 

@@ -26,6 +26,7 @@ class HoldingSerializer(serializers.Serializer[Any]):
     borrowed = Gpus()
     waiting = Gpus()
     cap = serializers.IntegerField(allow_null=True)
+    past_use = serializers.FloatField(help_text="Mean GPUs held lately. Whoever has least of this plus used goes next.")
 
 
 class CapUseSerializer(serializers.Serializer[Any]):

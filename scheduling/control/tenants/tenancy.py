@@ -2,13 +2,15 @@
 
 import hashlib
 from collections import defaultdict
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from scheduling.clusters.base import Backend
 from scheduling.control.lease import Lease
 from scheduling.manifests.desired import DesiredPool, DesiredTenant, DesiredTier, PoolShare, TeamRules, Tenancy
-from scheduling.models import AppliedQuota, Attempt
+from scheduling.models import AppliedQuota, Attempt, ClusterStatus
 from scheduling.pods.requests import named_requests
+from scheduling.reports.consumption import find_over_budget, load_consumption
 from scheduling.snapshot.rows import get_nodes, get_tenants, list_live_attempts
 from tenants.models import Cluster, Pool, Tenant, Tier
 from tenants.queries.effective_quotas import EffectiveQuota, QuotaKey, get_effective_quotas
@@ -25,7 +27,7 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
     pools = list(cluster.pools.all())
     tenants = get_tenants()
     quotas = get_effective_quotas(now, pools, tenants=tenants)
-    tenancy = _desired(cluster, pools, quotas, tenants)
+    tenancy = _desired(cluster, pools, _lending_if_over_budget(quotas, pools, tenants, lease.status), tenants)
     settings = cluster.queueing, cluster.kubeconfig, cluster.context, cluster.model_label, cluster.topology
     digest = hashlib.sha256(repr((tenancy, settings, cluster.dra)).encode()).hexdigest()
     status = lease.status
@@ -46,7 +48,17 @@ def reconcile_tenancy(cluster: Cluster, backend: Backend, now: datetime, lease: 
 def load_desired_tenancy(cluster: Cluster, now: datetime) -> Tenancy:
     """Returns the pools, tiers and tenants that the cluster should have at that time."""
     pools = list(cluster.pools.all())
-    return _desired(cluster, pools, get_effective_quotas(now, pools), get_tenants())
+    tenants, status = get_tenants(), ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus()
+    quotas = _lending_if_over_budget(get_effective_quotas(now, pools), pools, tenants, status)
+    return _desired(cluster, pools, quotas, tenants)
+
+
+def _lending_if_over_budget(
+    quotas: dict[QuotaKey, EffectiveQuota], pools: list[Pool], tenants: dict[int, Tenant], status: ClusterStatus
+) -> dict[QuotaKey, EffectiveQuota]:
+    """Lifts the lending limits of tenants past a hard budget, or the cluster would refuse those who take their GPUs."""
+    over_budget = find_over_budget(quotas, load_consumption(status), {pool.pk: pool for pool in pools}, tenants)
+    return quotas | {key: replace(quotas[key], lend_limit=None) for key in over_budget}
 
 
 def _desired(

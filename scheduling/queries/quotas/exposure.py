@@ -128,9 +128,9 @@ def list_exposed_jobs(actor: Actor, tenant: Tenant, usages: Iterable[QuotaUsage]
 
 
 def _can_anyone_reclaim(team: Account, accounts: Iterable[Account]) -> bool:
-    """Returns whether any tenant that may reclaim from this team has a guarantee."""
+    """Returns whether any tenant that may reclaim from this team has a guarantee, or needs none."""
     department = protecting_department(team)
-    return any(
+    return team.is_over_budget or any(
         other.guaranteed and other not in team.path and (department is None or department in other.path)
         for other in accounts
     )

@@ -29,6 +29,7 @@ class PersonUsage:
     waiting: float
     is_person: bool  # False for a token or kubectl, to which no cap per person applies
     cap: int | None
+    past_use: float  # mean GPUs held, which with `used` decides whose turn is next in a team
 
     @property
     def guaranteed(self) -> float:
@@ -59,7 +60,7 @@ def load_person_caps(actor: Actor, tenant: Tenant) -> types.Tenant:
 def list_person_usage(actor: Actor, tenant: Tenant, usages: Sequence[QuotaUsage]) -> list[PersonUsage]:
     """Returns the usage of each person in the tenant, in each pool, the heaviest first."""
     subtree, pools = tenant.subtree(), Pool.objects.select_related("cluster").in_bulk(field_name="name")
-    unused = {(usage.tenant.pk, usage.pool.name): usage.quota.guaranteed * WHOLE for usage in usages}
+    unused = {(usage.tenant.pk, usage.pool.name): usage.guarantee_in_force * WHOLE for usage in usages}
     units: dict[tuple[str, bool, str], Counter[str]] = defaultdict(Counter)
     live = Attempt.objects.visible_to(actor).live().filter(tenant__in=subtree, gpus__gt=0).order_by("started_at", "pk")
     for team, pool, name, owner, gpus, each in live.values_list(
@@ -72,10 +73,14 @@ def list_person_usage(actor: Actor, tenant: Tenant, usages: Sequence[QuotaUsage]
     for names, name, owner, asked in queued.exclude(gpus=0).values_list("pools", "submitted_by", "owner", TOTAL_UNITS):
         units[name, owner is not None, names[0]].update(waiting=asked)
     caps, found = load_person_caps(actor, tenant), []
+    lately = {usage.pool.name: usage.consumption.by_person for usage in usages if usage.tenant == tenant}
     for (name, is_person, pool), counted in units.items():
         used, borrowed, waiting = (round_gpus(counted[figure] / WHOLE) for figure in ("used", "borrowed", "waiting"))
         cap = caps.cap_on(name) if is_person else None
-        found.append(PersonUsage(name, pool, pools[pool].cluster.name, used, borrowed, waiting, is_person, cap))
+        past_use = round(lately.get(pool, {}).get(name if is_person else "", 0), 2)
+        found.append(
+            PersonUsage(name, pool, pools[pool].cluster.name, used, borrowed, waiting, is_person, cap, past_use)
+        )
     return sorted(found, key=lambda person: (-person.used, -person.waiting, person.person, person.pool))
 
 

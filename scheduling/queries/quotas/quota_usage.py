@@ -11,7 +11,8 @@ from django.db.models.functions import Cast
 
 from scheduling.models import AppliedQuota, Attempt, ClusterStatus, Job
 from scheduling.models.job import TOTAL_UNITS
-from scheduling.reports.consumption import Consumption, load_consumption
+from scheduling.reports.consumption import Consumption, find_over_budget, load_consumption
+from scheduling.snapshot.rows import get_tenants
 from tenants.actor import Actor
 from tenants.hardware.accelerators import WHOLE, round_gpus
 from tenants.models import Pool, Tenant
@@ -33,6 +34,7 @@ class QuotaUsage:
     sync: Literal["pending", "applied", "failed"]
     sync_error: str
     consumption: Consumption
+    over_budget: str = ""  # the tenant, this or one above it, whose spent hard budget leaves it no guarantee
 
     @property
     def sync_label(self) -> str:
@@ -46,15 +48,19 @@ class QuotaUsage:
 
     @property
     def overspent(self) -> bool:
-        return self.budget_hours is not None and self.consumption.spent_hours >= self.budget_hours
+        return self.quota.budget.is_spent(self.pool, self.consumption.spent_hours)
+
+    @property
+    def guarantee_in_force(self) -> int:
+        return 0 if self.over_budget else self.quota.guaranteed
 
     @property
     def borrowed(self) -> float:
-        return round_gpus(max(0, self.used - self.quota.guaranteed))
+        return round_gpus(max(0, self.used - self.guarantee_in_force))
 
     @property
     def idle_guarantee(self) -> float:
-        return round_gpus(max(0, self.quota.guaranteed - self.used))
+        return round_gpus(max(0, self.guarantee_in_force - self.used))
 
 
 def list_quota_usage(actor: Actor, now: datetime) -> list[QuotaUsage]:
@@ -78,10 +84,12 @@ def list_quota_usage(actor: Actor, now: datetime) -> list[QuotaUsage]:
     for tenant_id, names, total in queued.values_list("tenant", "pools").annotate(total=Sum(TOTAL_UNITS)):
         add(waiting, tenant_id, pool_ids[names[0]], int(total))
 
-    quotas = {key: quota for key, quota in get_effective_quotas(now).items() if key[0] in tenants}
+    every_tenant = get_tenants()
+    every_quota = get_effective_quotas(now, tenants=every_tenant)
+    quotas = {key: quota for key, quota in every_quota.items() if key[0] in tenants}
     applied = {(row.tenant_id, row.pool_id): row for row in AppliedQuota.objects.visible_to(actor)}
     metered = {key: entry for status in ClusterStatus.objects.all() for key, entry in load_consumption(status).items()}
-    found = []
+    over_budget, found = find_over_budget(every_quota, metered, pools, every_tenant), []
     for key in {*quotas, *used, *waiting}:
         quota, sent = quotas.get(key, EffectiveQuota()), applied.get(key)
         current = (sent.guaranteed, sent.limit) == (quota.guaranteed, quota.limit) if sent else key not in quotas
@@ -89,7 +97,8 @@ def list_quota_usage(actor: Actor, now: datetime) -> list[QuotaUsage]:
         sync: Literal["pending", "applied", "failed"] = "failed" if error else "applied" if current else "pending"
         consumed = metered.get(key, Consumption())
         gpus = round_gpus(used[key] / WHOLE), round_gpus(waiting[key] / WHOLE)
-        found.append(QuotaUsage(tenants[key[0]], pools[key[1]], quota, *gpus, sync, error, consumed))
+        spender = every_tenant[over_budget[key]].name if key in over_budget else ""
+        found.append(QuotaUsage(tenants[key[0]], pools[key[1]], quota, *gpus, sync, error, consumed, spender))
     return sorted(found, key=lambda usage: (usage.tenant.name, usage.pool.name))
 
 

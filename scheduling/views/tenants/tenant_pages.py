@@ -90,7 +90,7 @@ def tenant_detail(request: HttpRequest, name: str) -> HttpResponse:
         "cap_uses": list(islice(list_cap_usage(actor, tenant, people), MAX_CAP_METERS)),
         "exposed": list_exposed_jobs(actor, tenant, held, now),
         "totals": {
-            "guaranteed": sum(quota_usage.quota.guaranteed for quota_usage in own),
+            "guaranteed": sum(quota_usage.guarantee_in_force for quota_usage in own),
             "used": round_gpus(sum(quota_usage.used for quota_usage in own)),
             "idle": round_gpus(sum(quota_usage.idle_guarantee for quota_usage in own)),
             "borrowed": round_gpus(sum(quota_usage.borrowed for quota_usage in own)),
