@@ -5,33 +5,36 @@ There are four kinds of decision, which `decisions.py` defines:
 - `Start` runs a job on free nodes now.
 - `Claim` holds nodes for a job that cannot start yet, and preempts or moves the jobs on them. Victims get a grace
   period to checkpoint, so the job starts from its *hold* in a later cycle, once the nodes have emptied.
-- `Release` gives up a hold whose nodes or quota can no longer be had.
+- `Release` gives up a hold whose nodes or quota can no longer be had, or a borrower's that a guarantee needs.
 - `Drain` stops a job ahead of maintenance.
 
 `_Cycle.run` has the steps. It applies each decision to the snapshot at once, so that the next sees it, and `plan` rolls
 them all back at the end. Nothing here reads a clock, the database or a cluster: the same input gives the same plan.
 
-Free GPUs are handed out in every cycle, but a search for victims is slow, so searches share a budget. A job inside its
+Each kind of work has a budget that teams share, so a cycle is bounded whatever they queue. A job inside its
 team's guaranteed quota may search in every cycle. A borrower, which would go over that quota, may search on arrival and
 then in *periodic* cycles, once a minute; after five minutes only in *full* cycles, which are every fifth periodic one.
 
 The package's `__init__.py` defines the engine's words. `scheduling/control/cycle.py` is the loop that calls `plan`.
 """
 
+from collections.abc import Callable, Iterator, Mapping
 from math import inf
 from operator import attrgetter
+from typing import Any
 
 from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Release, Start
 from scheduling.engine.elastic.growth import grow
 from scheduling.engine.elastic.shrinking import shrink
 from scheduling.engine.preemption.consolidation import consolidate
 from scheduling.engine.queue.admission import NO_HOSTS, Admission
-from scheduling.engine.queue.budget import can_afford_another_pass, sample, search_work_left
-from scheduling.engine.queue.holds import resolve_holds
+from scheduling.engine.queue.budget import Budget, sample
+from scheduling.engine.queue.holds import resolve_holds, take_over_holds
 from scheduling.engine.queue.ordering import head
-from scheduling.engine.queue.queue_pass import QueuePass
+from scheduling.engine.queue.queue_pass import PhaseBudgets, QueuePass
 from scheduling.engine.state.snapshot import SENIORITY, Snapshot, fifo_key
-from scheduling.engine.types import Job
+from scheduling.engine.tuning import BUDGETS_FOR_PASSES, PASS_WORK
+from scheduling.engine.types import Job, Run
 
 
 def plan(snapshot: Snapshot, now: float) -> Plan:
@@ -39,7 +42,9 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
     cycle = _Cycle(snapshot, now)
     with snapshot.trial():
         cycle.run()
-        return Plan(tuple(cycle.decisions), cycle.is_periodic, cycle.reserving_jobs())
+        return Plan(
+            tuple(cycle.decisions), cycle.is_periodic, cycle.reserving_jobs(), cycle.failed_turn_at, cycle.is_unfinished
+        )
 
 
 class _Cycle:
@@ -49,9 +54,12 @@ class _Cycle:
         self.snapshot, self.now = snapshot, now
         self.is_periodic = snapshot.is_periodic_cycle_due(now)
         self.decisions: list[Decision] = []
-        self.wide_search_is_due = self.is_periodic
-        self.consolidations_left = snapshot.tuning.consolidations if snapshot.is_full_cycle_due(now) else 0
-        self.growths_left = snapshot.tuning.consolidations if self.is_periodic else 0
+        self.work_before, self.is_unfinished = snapshot.work, False
+        self.failed_turn_at = {team: at for team, at in snapshot.failed_turn_at.items() if team in snapshot.tenants}
+        self.budgets: dict[str, tuple[PhaseBudgets, PhaseBudgets]] = {}  # by pool: of guaranteed jobs, and of borrowers
+        # Each of these is done at most once in a cycle.
+        self.wide_search_is_due = self.growth_is_due = self.is_periodic
+        self.consolidation_is_due = snapshot.is_full_cycle_due(now)
         self.to_shrink: list[int] = []  # stopping elastic jobs that have not yet been offered a smaller place
         # These two are by pool, and last for one pass.
         self.admissions: dict[str, Admission] = {}
@@ -61,21 +69,29 @@ class _Cycle:
         """Drains nodes that are due for maintenance, then makes passes over the jobs until one decides nothing.
 
         One decision can make another possible, as when a released hold frees its nodes. Repeating the pass means that
-        a second cycle on the result finds nothing to do, unless this one ran out of its search budget.
+        a second cycle on the result finds nothing to do, unless this one ran out of budget.
         """
         self.drain_for_maintenance()
-        decided = self.run_pass(holds_made_since=-inf)
-        while decided:
+        decided, is_last = self.run_pass(holds_made_since=-inf, is_last=False), False
+        while decided and not is_last:
             # The first pass has settled the older holds, so later passes look only at those of this cycle.
             has_new_holds = any(isinstance(decision, Claim) for decision in decided)
-            decided = self.run_pass(holds_made_since=self.now if has_new_holds else None)
+            is_last = not self.can_afford_another_pass()
+            decided = self.run_pass(holds_made_since=self.now if has_new_holds else None, is_last=is_last)
+        self.is_unfinished = bool(decided) or any(own.skipped.has_hopeful_team_left for own, _ in self.budgets.values())
 
-    def run_pass(self, holds_made_since: float | None) -> list[Decision]:
-        """Starts held jobs, admits waiting ones and, if neither did anything, consolidates. Returns what it decided.
+    def can_afford_another_pass(self) -> bool:
+        spent = self.snapshot.work - self.work_before + PASS_WORK * self.snapshot.size
+        return spent < BUDGETS_FOR_PASSES * self.snapshot.tuning.search_work
 
-        Only the holds made since `holds_made_since` are looked at, or none if that is None.
+    def run_pass(self, holds_made_since: float | None, *, is_last: bool) -> list[Decision]:
+        """Starts held jobs, admits waiting ones, and improves running ones. Returns what it decided.
+
+        Only the holds made since `holds_made_since` are looked at, or none if that is None. Running jobs come
+        last, so they wait for a pass that decides nothing else, or for the last.
         """
         before = len(self.decisions)
+        self.snapshot.work += PASS_WORK * self.snapshot.size
         self.admissions = {pool: Admission(self.snapshot, pool, self.now) for pool in self.snapshot.pool_states}
         self.guaranteed_job = {}
         if holds_made_since is not None:
@@ -83,9 +99,9 @@ class _Cycle:
         self.shrink_jobs()
         if self.snapshot.waiting:
             self.admit_waiting_jobs()
-        if len(self.decisions) == before:
+        if self.growth_is_due and (is_last or len(self.decisions) == before):
             self.grow_jobs()
-        if len(self.decisions) == before:
+        if self.consolidation_is_due and (is_last or len(self.decisions) == before):
             self.consolidate_gangs()
         return self.decisions[before:]
 
@@ -112,10 +128,15 @@ class _Cycle:
         """Calls `try_job` for the waiting jobs in fair-share order: those with guaranteed quota first, then borrowers.
 
         Each phase covers all pools before the next begins. `QueuePass` picks the jobs, and bounds the work that their
-        searches for victims may take. Last, once in a periodic cycle, one guaranteed job may search more nodes.
+        turns may take. Last, once in a periodic cycle, one team's guaranteed jobs may search more nodes.
         """
-        pools, work = self.pools_by_oldest_job(), search_work_left(self.snapshot, self.now)
-        queues = [QueuePass(self.admissions[pool], self.try_job, work, pools=len(pools)) for pool in pools]
+        pools = self.pools_by_oldest_job()
+        work = self.snapshot.tuning.search_work / max(1, len(pools))
+        for pool in pools:
+            if pool not in self.budgets:
+                guaranteed = PhaseBudgets(self.snapshot, pool, self.now, work, self.failed_turn_at)
+                self.budgets[pool] = guaranteed, PhaseBudgets(self.snapshot, pool, self.now, work, {})
+        queues = [QueuePass(self.admissions[pool], self.try_job, *self.budgets[pool]) for pool in pools]
         phases = [QueuePass.admit_guaranteed, QueuePass.admit_borrowers]
         if self.wide_search_is_due:
             phases.append(QueuePass.wide_search)
@@ -126,7 +147,7 @@ class _Cycle:
                 self.decide(decision)
                 self.shrink_jobs()
                 # A preemption changes the teams' usage, and so the order. Begin a new pass, if the budget allows one.
-                if isinstance(decision, Claim) and decision.stops and can_afford_another_pass(self.snapshot, self.now):
+                if isinstance(decision, Claim) and decision.stops and self.can_afford_another_pass():
                     return
 
     def shrink_jobs(self) -> None:
@@ -138,24 +159,31 @@ class _Cycle:
 
     def grow_jobs(self) -> None:
         """Gives a sample of the elastic jobs more workers, if the speed-up is worth the stops."""
-        shrunk = self.snapshot.shrunk
-        chosen = sample((run.job for run in shrunk.values()), self.growths_left, self.now)
-        self.growths_left -= len(chosen)
-        for job in sorted(chosen, key=SENIORITY):
-            if (run := shrunk.get(job.id)) and (claim := grow(self.admissions[run.pool], run)):
+        self.growth_is_due = False
+        for run in self.sample_of_runs(self.snapshot.shrunk, SENIORITY):
+            if claim := grow(self.admissions[run.pool], run):
                 self.decide(claim)
                 self.shrink_jobs()
 
     def consolidate_gangs(self) -> None:
         """Moves a sample of the gangs that run across more racks than they need, if the speed-up is worth the stops."""
-        spread_out = self.snapshot.spread_out
-        chosen = sample((run.job for run in spread_out.values()), self.consolidations_left, self.now)
-        self.consolidations_left -= len(chosen)
-        for job in sorted(chosen, key=attrgetter("id")):
-            if run := spread_out.get(job.id):
-                reserved = self.admissions[run.pool].blocking_node_reservation(job)
-                if claim := consolidate(self.snapshot, run, self.now, reserved.hosts if reserved else NO_HOSTS):
-                    self.decide(claim)
+        self.consolidation_is_due = False
+        for run in self.sample_of_runs(self.snapshot.spread_out, attrgetter("id")):
+            reserved = self.admissions[run.pool].blocking_node_reservation(run.job)
+            if claim := consolidate(self.snapshot, run, self.now, reserved.hosts if reserved else NO_HOSTS):
+                self.decide(claim)
+
+    def sample_of_runs(self, runs: Mapping[int, Run], order: Callable[[Job], Any]) -> Iterator[Run]:
+        """Yields a sample of these runs in this order, for as long as the work that the caller does on them allows."""
+        snapshot = self.snapshot
+        chosen = sample((run.job for run in runs.values()), snapshot.tuning.consolidations, self.now)
+        budget = Budget(snapshot.tuning.search_work, len({job.tenant for job in chosen}))
+        # The first by lot is always tried, so that costly jobs cannot keep a later one out for ever.
+        for job in sorted(chosen, key=order):
+            if (run := runs.get(job.id)) and (budget.allows(job.tenant) or job is chosen[0]):
+                before = snapshot.work
+                yield run
+                budget.spend(job.tenant, snapshot.work - before)
 
     def decide(self, decision: Decision) -> None:
         """Adds a decision to the plan, and applies it to the snapshot."""
@@ -184,7 +212,13 @@ class _Cycle:
         may_preempt = search_breadth > 0 and not any(
             self.admissions[other].decide(job, may_preempt=False) for other in pools[index + 1 :]
         )
-        return self.admissions[pool].decide(job, may_preempt=may_preempt, breadth=search_breadth)
+        admission = self.admissions[pool]
+        decision = admission.decide(job, may_preempt=may_preempt, breadth=search_breadth)
+        if not decision and may_preempt and self.snapshot.holds and admission.is_within_guarantee(job):
+            releases, decision = take_over_holds(admission, job, search_breadth)
+            for release in releases:
+                self.decide(release)
+        return decision
 
     def has_guaranteed_job_waiting(self, admission: Admission) -> bool:
         """Returns whether a job that its team's guarantee covers is waiting for this pool.

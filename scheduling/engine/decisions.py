@@ -51,7 +51,7 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Release:
-    """Give up a job's hold, because its nodes or its quota can no longer be had. The job goes back to the queue."""
+    """Give up a job's hold, whose nodes or quota can no longer be had or are reclaimed. The job is queued again."""
 
     job: int
 
@@ -71,6 +71,8 @@ class Plan:
     """The decisions of one cycle, and the state that it hands to the next."""
 
     decisions: tuple[Decision, ...] = ()
-    # The caller passes these two to the next cycle, through `Snapshot.remember`.
+    # The caller passes these three to the next cycle, through `Snapshot.remember`.
     was_periodic: bool = False  # this was a periodic cycle, in which the slower searches run
     reserved_for: Mapping[str, int] = field(default_factory=dict)
+    failed_turn_at: Mapping[str, float] = field(default_factory=dict)  # by team; see `queue/skipped.py`
+    is_unfinished: bool = False  # the budget ran out while there was more to decide, so another cycle should follow

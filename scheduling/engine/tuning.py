@@ -52,10 +52,9 @@ class Tuning:
     maintenance_lead: float = 24 * HOUR
     maintenance_lead_if_saves: float = HOUR
 
-    # The search budget. It is counted in operations and never by the clock, so that plans are repeatable.
-    search_work: int = 30_000  # for each phase of one pass, over all pools; examining a running job costs 1
-    min_team_work: int = 2000  # that one team may spend on failed searches, however many teams wait
-    max_failed_turns: int = 600  # in one pass, in all pools
+    # The budget for each kind of work in one cycle. It is counted in operations, of up to a microsecond each, and never
+    # by the clock, so that plans are repeatable.
+    search_work: int = 30_000
     consolidations: int = 24  # gangs tried in one cycle
     # A sample's size is this over the population, so up to 200 nodes or jobs are all examined.
     sample_work: int = 40_000
@@ -79,23 +78,20 @@ MAX_LEARNT_TIME = 30 * MINUTE  # so that a program that reports late cannot make
 ASSUMED_SAVE = ASSUMED_RESTORE = 30  # until one of its team's jobs has been stopped
 
 # What operations cost against `search_work`, where looking at a running job costs 1.
-SEARCH_WORK = 250  # starting a search, including the rest of the job's turn
-NODE_COST_WORK = 10  # pricing one node for one role
-SIMULATED_VICTIM_WORK = 25
-ELIGIBILITY_WORK = 30  # checking whether a borrower has any possible victim
-PASS_WORK = 2  # going over the cluster again after a claim, for each node, running job and shape of waiting job
+SEARCH_WORK = 250  # starting a search
+TURN_WORK = 50  # a job's turn, without its placement and its search
+VICTIM_WORK = 20  # pricing a slot by its victims, or simulating one worker's stop or start
+SKIP_WORK = 6  # skipping an ineligible job in a queue
+PASS_WORK = 2  # going over the cluster, for each node, running job and shape of waiting job
+BUDGETS_FOR_PASSES = 4  # once a cycle has done this much work of all kinds, its next pass is its last
 BUDGETS_FOR_ANY_RESULT = 3  # one search may spend one budget to improve its result, and this many to find any
 
 # The queue.
 MAX_TREE_DEPTH = 5  # of tenants
-SKIP_COST = 1 / 8  # what skipping a job adds to a pass's failed turns; a failed turn adds 1 for each worker
-MAX_TURN_COST = 8
 SKIPS_BETWEEN_FILTERS = 1 / 25  # skips before a team's queue is filtered again, for each job in it
-SHORTLIST = 64  # the newest jobs, and as many sampled ones, that share the rest of a search budget
+SHORTLIST = 64  # of a team's skipped jobs, and as many sampled ones, that may get a turn out of order
 WIDE_SEARCH = 8  # times the usual number of candidate nodes
-RESERVATION_SEARCHES = 2  # outside the budget, for jobs whose reservation others are borrowing
 MIN_OVERDUE_JOBS = 2  # of each team's jobs, and of its gangs, that are considered for a reservation
-MIN_RESERVATION_TRIES = 4
 UNKNOWN_WAIT = 1e9  # ranks a node whose jobs have no time limits after any whose end is known
 ROUNDING = 1e-6  # of sums of slices
 

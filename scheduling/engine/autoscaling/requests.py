@@ -10,9 +10,11 @@ from scheduling.engine.explain.wording import Reason, role_suffix
 from scheduling.engine.placement.domains import Assignment
 from scheduling.engine.placement.fit import needed_until, place
 from scheduling.engine.queue.admission import Admission
+from scheduling.engine.queue.budget import Budget
 from scheduling.engine.queue.ordering import turns
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.snapshot import Snapshot
+from scheduling.engine.tuning import TURN_WORK
 from scheduling.engine.types import Job, Node, PodSet
 
 
@@ -124,7 +126,7 @@ class _ScaleUpPlanner:
                 self._count(job, request, pool.node)
 
     def evaluate_due_jobs(self) -> dict[int, ScaleUpResult]:
-        """Evaluates the jobs that are due in queue order, guaranteed ones first, until too many have been refused."""
+        """Evaluates the jobs that are due in queue order, guaranteed ones first. Teams share a budget for refusals."""
         found: dict[int, ScaleUpResult] = {}
         for guaranteed_only in (True, False):
             for pool, admission in self.admissions.items():
@@ -135,12 +137,14 @@ class _ScaleUpPlanner:
                     is_due = self._is_due(job, there.pool) and (not guaranteed_only or there.is_within_guarantee(job))
                     return is_due and not self.snapshot.ledger.violation(job, there.pool)
 
-                misses_left = self.snapshot.tuning.max_failed_turns
+                teams = sum(map(bool, self.snapshot.team_heads[pool].values()))
+                refusals = Budget(self.snapshot.tuning.search_work, teams)
                 for job in turns(self.snapshot, pool, self.now, is_eligible):
-                    found[job.id] = self.evaluate(job, [p for p in job.pools if self._is_due(job, p)], commit=True)
-                    misses_left -= job.id in self.snapshot.waiting
-                    if not misses_left:
-                        break
+                    if refusals.allows(job.tenant):
+                        before = self.snapshot.work
+                        found[job.id] = self.evaluate(job, [p for p in job.pools if self._is_due(job, p)], commit=True)
+                        if job.id in self.snapshot.waiting:
+                            refusals.spend(job.tenant, TURN_WORK + self.snapshot.work - before)
         return found
 
     def evaluate(self, job: Job, pools: Iterable[str], *, commit: bool) -> ScaleUpResult:

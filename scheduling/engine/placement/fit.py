@@ -46,7 +46,8 @@ def place(
         valid = (nodes for nodes in placements if pool_state.fits(job, nodes, view))
         return min(valid, key=lambda nodes: spread(pool_state, job, nodes), default=None)
     until = needed_until(job, now, snapshot.tuning)
-    gpu_workers = partial(_gpu_workers, pool_state, job, view, now, until, avoid, max_spread)
+    snapshot.work += job.workers
+    gpu_workers = partial(_gpu_workers, snapshot, pool_state, job, view, now, until, avoid, max_spread)
     gang = _whole_gang(pool_state, job, gpu_workers, view, now, until, avoid)
     return nodes_by_rank(gang) if gang else None
 
@@ -90,6 +91,7 @@ def _whole_gang(
 
 
 def _gpu_workers(
+    snapshot: Snapshot,
     pool_state: PoolState,
     job: Job,
     view: CapacityView,
@@ -104,4 +106,6 @@ def _gpu_workers(
     if (found := search.on_one_host()) or job.gpu_workers == 1:
         return found
     level = confining_level(pool_state, job, len(pool_state.domains) if max_spread is None else max_spread)
-    return search.on_several_hosts(fewest_domains(pool_state, job), level)
+    found = search.on_several_hosts(fewest_domains(pool_state, job), level)
+    snapshot.work += search.work
+    return found

@@ -32,6 +32,7 @@ class GpuPlacement:
         self.pod_sets = with_gpus(job.pod_sets(pool_state.name))
         self.hosts_for: dict[PodSet, HostSet] = {}  # those with room for one worker
         self.candidates = 0
+        self.work = len(self.pod_sets)  # so far, for the cycle's budget
         for pods in self.pod_sets:
             self.hosts_for[pods] = index.with_room(index.usable(pods.shape, now, until, avoid), pods.shape)
             self.candidates |= self.hosts_for[pods]
@@ -150,6 +151,7 @@ class GpuPlacement:
         (pods,) = self.pod_sets
         hosts = self._shortlist(pods, among) if level == len(self.pool_state.domains) else self.index.hosts(among)
         slots = {host: fits for host in hosts if (fits := host.slots(pods, self.view))}
+        self.work += len(slots)
         if sum(slots.values()) < pods.count:
             return None
         return {host: [pods] * count for host, count in self._fill(slots, pods.count, level).items()}
@@ -192,6 +194,7 @@ class GpuPlacement:
         @cache
         def pack(hosts: HostSet) -> Assignment | None:
             by_role = {pods: self._shortlist(pods, hosts & self.hosts_for[pods]) for pods in self.pod_sets}
+            self.work += len(self.pod_sets) * sum(map(len, by_role.values()))
             return pack_roles(by_role, self.view, self._best_of)
 
         for level in range(first_level, len(self.pool_state.domains)):

@@ -13,6 +13,7 @@ from scheduling.engine.preemption.cost import is_movable, stop_cost
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.victims import Victim, select_victims
 from scheduling.engine.state.hosts import PLANNED, Host, Workers
+from scheduling.engine.tuning import VICTIM_WORK
 from scheduling.engine.types import Job, PodSet, Run
 
 PricedSlot = tuple[
@@ -134,6 +135,7 @@ class NodeCosts:
         if not beside or host.fits(beside):
             priced_slots += [(0, [])] * min(host.slots(pods, PLANNED, beside), most)
         while candidates and len(priced_slots) < most:
+            self.snapshot.work += VICTIM_WORK
             if (victims := select_victims(host, [*beside, *[pods] * (len(priced_slots) + 1)], candidates)) is None:
                 break
             total = self._total(victims)
@@ -195,6 +197,7 @@ class NodeCosts:
                     if taken[host] == rank and self._refund_all(victims):
                         gone.update(victims)
                         taken[host] += 1
+        self.snapshot.work += VICTIM_WORK * len(gone)
         return gone
 
     def _refund_all(self, victims: list[Victim]) -> bool:

@@ -22,10 +22,8 @@ from scheduling.engine.preemption.victims import Victim, cheapest_first, price_f
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.tuning import (
     BUDGETS_FOR_ANY_RESULT,
-    NODE_COST_WORK,
     PRICING_ROUNDS,
     SEARCH_WORK,
-    SIMULATED_VICTIM_WORK,
     SIMULATIONS,
 )
 from scheduling.engine.types import NO_POOL, Run
@@ -66,7 +64,9 @@ class PreemptionSearch:
         self.pool_state, self.tuning = self.snapshot.pool_states[self.pool], self.snapshot.tuning
         self.pod_sets = with_gpus(self.job.pod_sets(self.pool))
         self.consolidating, self.is_guaranteed = consolidating, policy.is_guaranteed and not consolidating
-        self.work = SEARCH_WORK + candidates.work + len(candidates.evictable)
+        self.work_before = self.snapshot.work
+        self.snapshot.searches += 1
+        self.snapshot.work += SEARCH_WORK + candidates.work + len(candidates.evictable)
         self.evictable = self._priced(candidates.evictable)
         self.free = self.pool_state.free_gpus - sum(max(0, host.free_gpus) for host in avoid)
 
@@ -109,7 +109,8 @@ class PreemptionSearch:
         return best
 
     def _is_out_of_budget(self, best: Preemption | None) -> bool:
-        return self.work > self.tuning.search_work * (1 if best else BUDGETS_FOR_ANY_RESULT)
+        spent = self.snapshot.work - self.work_before
+        return spent > self.tuning.search_work * (1 if best else BUDGETS_FOR_ANY_RESULT)
 
     def _stopped_for_cpu_workers(self, best: Preemption | None, victims: list[Victim]) -> list[Victim]:
         """Returns those of the victims that `best` stops on the nodes of its workers without GPUs.
@@ -123,9 +124,7 @@ class PreemptionSearch:
         return [each for each in victims if each.run.job.id in stopped and not nodes.isdisjoint(each.run.nodes)]
 
     def _node_costs(self, short: Shortfall) -> NodeCosts:
-        costs = NodeCosts(self.policy, self.hosts, self.evictable, self.avoid, short, self.allowance)
-        self.work += NODE_COST_WORK * len(costs.hosts) * len(self.job.pod_sets(self.pool))
-        return costs
+        return NodeCosts(self.policy, self.hosts, self.evictable, self.avoid, short, self.allowance)
 
     def _in_place_of(self, victim: Victim) -> Preemption | None:
         """Tries to place the job by stopping only this victim."""
@@ -146,7 +145,7 @@ class PreemptionSearch:
 
         @cache
         def nodes_after(count: int) -> tuple[str, ...]:
-            self.work += count + SIMULATED_VICTIM_WORK * self.job.workers
+            self.snapshot.work += count
             runs = [victim.run for victim in victims[:count]]
             return place_without(self.snapshot, self.job, self.pool, self.now, runs, self.avoid) or ()
 
@@ -222,6 +221,7 @@ class PreemptionSearch:
     ) -> tuple[Preemption | None, list[Victim]]:
         """Simulates the cheapest few assignments. Returns the best that works, and the victims that broke others."""
         best, refused = None, []
+        self.snapshot.work += len(costs.hosts) * len(self.pod_sets)
         for estimate, gang in cheapest_assignments(self.pod_sets, costs.hosts, prices, bounds)[:SIMULATIONS]:
             if estimate + spread_price >= below:
                 break
@@ -250,11 +250,8 @@ class PreemptionSearch:
     def _simulate(self, nodes: tuple[str, ...], victims: list[Victim]) -> Preemption | None:
         """Returns the preemption that gives the job these nodes, or None if it costs more than the allowance."""
         simulation = Simulation(self.policy, self.evictable, self.avoid, self.consolidating)
-        try:
-            with self.snapshot.trial():
-                evictions = simulation.run(nodes, victims)
-        finally:
-            self.work += SIMULATED_VICTIM_WORK * (len(simulation.gone) + len(nodes)) + simulation.tried
+        with self.snapshot.trial():
+            evictions = simulation.run(nodes, victims)
         spread_price = spread_cost(
             self.job, self.pool_state.pool, spread(self.pool_state, self.job, nodes), self.tuning
         )

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import inf
 from operator import attrgetter
 
@@ -14,6 +14,7 @@ from scheduling.engine.preemption.oversized import looping_stop
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.victims import Victim, select_victims
 from scheduling.engine.state.hosts import Host, Workers
+from scheduling.engine.tuning import SEARCH_WORK, VICTIM_WORK
 from scheduling.engine.types import Run
 
 BY_SIZE = attrgetter("size")
@@ -54,10 +55,11 @@ class Simulation:
         self.consolidating = consolidating  # the preemptor is running, and so needs no more quota
         self.gone: set[Victim] = set()
         self.evictions: list[Eviction] = []
-        self.tried = 0  # victims examined besides those in the way, for the search budget
+        self._work_before = self.snapshot.work
 
     def run(self, nodes: tuple[str, ...], victims: Sequence[Victim]) -> list[Eviction]:
         """Returns the stops that give the preemptor these nodes, all needed. Raises `Infeasible` if none do."""
+        self.snapshot.work += VICTIM_WORK * len(nodes)
         for victim in victims:
             self._remove(victim)
         self.snapshot.occupy(self.policy.preemptor, self.pool, nodes)
@@ -81,7 +83,14 @@ class Simulation:
 
     def _remove(self, victim: Victim) -> None:
         self.gone.add(victim)
+        self.snapshot.work += VICTIM_WORK * len(victim.run.nodes)
         self.snapshot.occupy(victim.run.job, self.pool, victim.run.nodes, -1)
+
+    def _spend(self, work: int) -> None:
+        """Counts work, and gives up past a limit. The limit grows with the victims, so that large gangs are placed."""
+        self.snapshot.work += work
+        if self.snapshot.work - self._work_before > self.snapshot.tuning.search_work + SEARCH_WORK * len(self.gone):
+            raise Infeasible
 
     def _evict(self, victim: Victim) -> bool:
         if victim.reason is None or self.policy.eviction_reason(victim.run) is not victim.reason:
@@ -91,6 +100,7 @@ class Simulation:
         return True
 
     def _move(self, victim: Victim) -> bool:
+        self._spend(VICTIM_WORK)
         job = victim.run.job_on_restart
         max_spread = spread(self.pool_state, job, victim.run.nodes)
         nodes = place(self.snapshot, job, self.pool, self.now, avoid=self.avoid, max_spread=max_spread)
@@ -111,11 +121,13 @@ class Simulation:
         (pods,), until = job.pod_sets(self.pool), needed_until(job, self.now, self.snapshot.tuning)
         best: tuple[float, list[Victim]] = inf, []
         by_host: dict[Host, dict[Victim, Workers]] = {}
-        for victim in self.evictable:
+        spent = []  # victims that later movers need not look at again
+        for victim in self._spare:
             if (victim.eviction_price or 0) >= best[0]:
                 break
-            self.tried += 1
+            self._spend(1)
             if victim in self.gone or self.policy.eviction_reason(victim.run) is not victim.reason:
+                spent.append(victim)
                 continue
             for host in filter(None, map(self.pool_state.hosts.get, dict.fromkeys(victim.run.nodes))):
                 if host not in self.avoid and host.is_usable(pods, self.now, until):
@@ -123,11 +135,18 @@ class Simulation:
                     if cleared := select_victims(host, [pods], by_host[host]):
                         price = sum(victim.eviction_price or 0 for victim in cleared)
                         best = min(best, (price, cleared), key=lambda option: option[0])
+        for victim in spent:
+            del self._spare[victim]
         for victim in sorted(best[1], key=BY_SIZE):
             self._remove(victim)
             if not self._evict(victim):
                 raise Infeasible(victim)
         return bool(best[1])
+
+    @cached_property
+    def _spare(self) -> dict[Victim, None]:
+        """The victims that could still be evicted to make room for a moved job, cheapest first."""
+        return dict.fromkeys(self.evictable)
 
     def _free_quota(self) -> None:
         """Evicts more victims while a limit blocks the preemptor, or its department would pass its guarantee."""
@@ -146,9 +165,11 @@ class Simulation:
         before = obstacle()
         moves = {eviction.victim: eviction for eviction in self.evictions if eviction.stop.destination}
         for victim in list(untried):
-            self.tried += 1
+            self._spend(1)
             moved = moves.get(victim)
-            if (victim in self.gone and not moved) or self.policy.eviction_reason(victim.run) is not victim.reason:
+            if victim in self.gone and not moved:
+                del untried[victim]
+            if victim not in untried or self.policy.eviction_reason(victim.run) is not victim.reason:
                 continue
             del untried[victim]
             with self.snapshot.trial():

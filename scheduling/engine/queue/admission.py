@@ -36,7 +36,6 @@ class Admission:
             self.searches_if_queued_since = min(snapshot.periodic_cycle_at, now - self.tuning.full_cycle_every)
         self.reservations, self.candidates = Reservations(snapshot, pool, now), CandidateFinder(snapshot, pool, now)
         self.elastic_starts = ElasticStarts(snapshot, pool)
-        self.search_work = 0  # so far
 
     def blocking_node_reservation(self, job: Job) -> Reservation | None:
         """Returns the pool's node reservation if it is for another job that is still waiting."""
@@ -126,16 +125,13 @@ class Admission:
 
         def search(below: float, *, after_own_victims: bool = False) -> Preemption | None:
             candidates = self.candidates.find(policy, avoid, breadth, after_own_victims=after_own_victims)
-            victim_search = PreemptionSearch(policy, candidates, max_cost, avoid)
-            found = victim_search.cheapest(below)
-            self.search_work += victim_search.work
-            return found
+            return PreemptionSearch(policy, candidates, max_cost, avoid).cheapest(below)
 
         found = search(cost)
         if not (found or free) and policy.could_reclaim_after_own_victims():
             found = search(inf, after_own_victims=True)
         if not (found or free) and is_guaranteed and (oversized := self.snapshot.oversized[self.pool]):
-            self.search_work += len(oversized)
+            self.snapshot.work += len(oversized)
             policy.oversized = oversized_victims(policy)
             found = (
                 search(inf, after_own_victims=policy.could_reclaim_after_own_victims()) if policy.oversized else None

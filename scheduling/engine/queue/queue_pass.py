@@ -1,27 +1,21 @@
-"""One pass over a pool's queue, within the search budget.
+"""One pass over a pool's queue, within the cycle's budgets.
 
-Free GPUs are offered to every job that the pre-filter does not rule out. Searches for victims are paid for from the
-budget. When it does not cover all jobs, the newest and a sample of the rest get a search.
+Jobs take turns in fair-share order, unless the pre-filter rules them out. A team that is out of budget for searches
+still gets free GPUs. One that is out of budget for failed placements too has its jobs skipped, and `skipped.py` then
+gives some of them a turn out of order.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, zip_longest
 
 from scheduling.engine.decisions import Claim, Start
 from scheduling.engine.queue.admission import Admission
-from scheduling.engine.queue.budget import SearchBudget, round_robin_by_team, sample, sampling_order
-from scheduling.engine.queue.ordering import TeamQueue, head, in_fair_order
+from scheduling.engine.queue.budget import Budget
+from scheduling.engine.queue.ordering import TeamQueue, in_fair_order
 from scheduling.engine.queue.prefilter import Prefilter
-from scheduling.engine.tuning import (
-    ELIGIBILITY_WORK,
-    MAX_TURN_COST,
-    RESERVATION_SEARCHES,
-    SHORTLIST,
-    SKIP_COST,
-    SKIPS_BETWEEN_FILTERS,
-    WIDE_SEARCH,
-)
+from scheduling.engine.queue.skipped import SkippedJobs
+from scheduling.engine.state.snapshot import Snapshot
+from scheduling.engine.tuning import SKIP_WORK, SKIPS_BETWEEN_FILTERS, TURN_WORK, WIDE_SEARCH
 from scheduling.engine.types import Job
 
 # Filters a team's jobs to those that might be admitted. The flag asks for a quicker, coarser test.
@@ -31,122 +25,132 @@ TryJob = Callable[[Job, str, int], Start | Claim | None]
 Decisions = Iterator[Start | Claim]  # the caller applies each before it asks for the next
 
 
+class PhaseBudgets:
+    """The work that one pool's guaranteed jobs, or its borrowers, may do in all the passes of a cycle."""
+
+    def __init__(self, snapshot: Snapshot, pool: str, now: float, work: float, failed_at: dict[str, float]) -> None:
+        teams = sum(map(bool, snapshot.team_heads[pool].values()))
+        self.searches = Budget(work, teams)
+        # Gangs have their own, so that those which find no close placement never keep a small job from free GPUs.
+        self._failed_gangs, self._failed_singles = Budget(work, teams), Budget(work, teams)
+        self.skipped = SkippedJobs(snapshot, pool, now, work, failed_at)
+
+    def failed_placements(self, job: Job) -> Budget:
+        """Returns the budget for the turns, of jobs like this one, that fail without a search."""
+        return self._failed_gangs if job.workers > 1 else self._failed_singles
+
+    def refused_teams(self) -> set[str]:
+        return self.searches.refused | self._failed_gangs.refused | self._failed_singles.refused
+
+
 class QueuePass:
     """Gives turns to one pool's waiting jobs in fair-share order, and yields the resulting decisions."""
 
-    def __init__(self, admission: Admission, try_job: TryJob, search_work: float, *, pools: int) -> None:
-        """Sets up the pass. The search work and the failed turns are divided equally between `pools` pools."""
-        self.admission, self.try_job = admission, try_job
+    def __init__(
+        self, admission: Admission, try_job: TryJob, guaranteed: PhaseBudgets, borrowers: PhaseBudgets
+    ) -> None:
+        self.admission, self.try_job, self.guaranteed, self.borrowers = admission, try_job, guaranteed, borrowers
         self.snapshot, self.pool, self.now = admission.snapshot, admission.pool, admission.now
-        self.tuning, self.prefilter = admission.tuning, Prefilter(admission)
-        self.heads = self.snapshot.team_heads[self.pool]
-        self.search_work, self.failed_turn_limit = search_work / pools, self.tuning.max_failed_turns / pools
-        self.failed_turns = 0.0  # weighted by `SKIP_COST` and `MAX_TURN_COST`
-        self._searched: set[int] = set()
+        self.prefilter, self.heads = Prefilter(admission), self.snapshot.team_heads[self.pool]
 
     def admit_guaranteed(self) -> Decisions:
         """Admits the jobs that their team's guarantee covers."""
-        admission, prefilter = self.admission, self.prefilter
-        by_team = [jobs for team in self.heads if (jobs := prefilter.front_of_queue(team))]
-        budget = SearchBudget(self.search_work, len(by_team), self.tuning.min_team_work)
+        admission, prefilter, budgets = self.admission, self.prefilter, self.guaranteed
+        may_search = budgets.searches.allows
 
         def keep(team: str, coarse: bool, jobs: list[Job]) -> list[Job]:
             jobs = prefilter.filter_guaranteed(team, jobs)
-            return jobs if not jobs or budget.allows_in_turn(team) else prefilter.with_room(team, jobs, coarse=coarse)
+            return jobs if not jobs or may_search(team) else prefilter.with_room(team, jobs, coarse=coarse)
 
         def is_eligible(job: Job) -> bool:
-            return admission.is_within_guarantee(job) and (budget.allows_in_turn(job.tenant) or prefilter.has_room(job))
+            return admission.is_within_guarantee(job) and (may_search(job.tenant) or prefilter.has_room(job))
 
-        yield from self._admit_in_order(by_team, keep, is_eligible, budget)
-        if budget.has_refused and budget.work_left_for_skipped_jobs() > 0:
-            yield from self._search_reserving_jobs(admission.is_within_guarantee)
-            yield from self._search_skipped_jobs(budget, self._guaranteed_by_team(), admission.is_within_guarantee)
+        yield from self._admit_in_order(map(prefilter.front_of_queue, self.heads), keep, is_eligible, budgets)
+        if teams := budgets.refused_teams():
+            turns = budgets.skipped.turns(teams, self._guaranteed_jobs)
+            yield from self._admit_out_of_order(turns, admission.is_within_guarantee, budgets)
 
     def admit_borrowers(self) -> Decisions:
-        """Admits the jobs that have to borrow. Their search budget is halved outside periodic cycles."""
-        admission, prefilter, since = self.admission, self.prefilter, self.admission.searches_if_queued_since
-        by_team = [jobs for jobs in self.heads.values() if jobs]
-        work = self.search_work / (1 if self.snapshot.is_periodic_cycle_due(self.now) else 2)
-        budget = SearchBudget(work, len(by_team), self.tuning.min_team_work)
+        """Admits the jobs that have to borrow."""
+        admission, prefilter, budgets = self.admission, self.prefilter, self.borrowers
+        may_search, since = budgets.searches.allows, admission.searches_if_queued_since
+
+        def with_room_or_due(team: str, coarse: bool, jobs: list[Job]) -> list[Job]:
+            ids = {job.id for job in prefilter.with_room(team, jobs, coarse=coarse)}
+            return [job for job in jobs if job.queued_at >= since or job.id in ids]
 
         def keep(team: str, coarse: bool, jobs: list[Job]) -> list[Job]:
-            with_room = prefilter.with_room(team, jobs, coarse=coarse)
-            due = [job for job in jobs if job.queued_at >= since] if work > 0 else []
-            if not (due and budget.allows_in_turn(team)):
-                return with_room
-            ids = {job.id for job in (*with_room, *due)}
-            return [job for job in jobs if job.id in ids]
+            if any(job.queued_at >= since for job in jobs) and may_search(team):
+                return with_room_or_due(team, coarse, jobs)
+            return prefilter.with_room(team, jobs, coarse=coarse)
+
+        def may_fit(job: Job) -> bool:
+            if prefilter.has_room(job):
+                return not admission.is_within_guarantee(job)
+            return admission.may_preempt_to_borrow(job)
 
         def is_eligible(job: Job) -> bool:
             if prefilter.has_room(job):
                 return not admission.is_within_guarantee(job)
-            if job.queued_at < since or not budget.allows_in_turn(job.tenant):
+            if job.queued_at < since or not may_search(job.tenant):
                 return False
-            if not (may_fit := admission.may_preempt_to_borrow(job)):
-                budget.spend(job.tenant, ELIGIBILITY_WORK, failed=True)
-            return may_fit
+            if not (may_preempt := admission.may_preempt_to_borrow(job)):
+                budgets.searches.spend(job.tenant, TURN_WORK)
+            return may_preempt
 
-        yield from self._admit_in_order(by_team, keep, is_eligible, budget)
-        if budget.has_refused and work > 0:
-            yield from self._search_reserving_jobs(admission.may_preempt_to_borrow)
-            due = [[job for job in jobs if job.queued_at >= since] for jobs in self.heads.values()]
-            yield from self._search_skipped_jobs(budget, due, admission.may_preempt_to_borrow)
+        yield from self._admit_in_order(self.heads.values(), keep, is_eligible, budgets)
+        if teams := budgets.refused_teams():
+            turns = budgets.skipped.turns(teams, lambda team: with_room_or_due(team, False, self.heads[team]))
+            yield from self._admit_out_of_order(turns, may_fit, budgets)
 
     def wide_search(self) -> Decisions:
-        """Lets one guaranteed job search more nodes than usual, if the usual search leaves any out."""
-        if self.search_work > 0 and self.admission.candidates.limit < len(self.admission.pool_state.hosts):
-            for job in sample(chain(*self._guaranteed_by_team()), 1, self.now):
-                yield from self._search(job, self.admission.is_within_guarantee, WIDE_SEARCH)
+        """Lets one team's guaranteed jobs search more nodes than usual, if the usual search leaves any out."""
+        if self.admission.candidates.limit < len(self.admission.pool_state.hosts):
+            one_turn = SkippedJobs(self.snapshot, self.pool, self.now, 1, self.guaranteed.skipped.failed_at)
+            turns = one_turn.turns(self.heads, self._guaranteed_jobs)
+            yield from self._admit_out_of_order(turns, self.admission.is_within_guarantee, self.guaranteed, WIDE_SEARCH)
 
     def _admit_in_order(
-        self, by_team: list[list[Job]], keep: Filter, is_eligible: Callable[[Job], bool], budget: SearchBudget
+        self, by_team: Iterable[list[Job]], keep: Filter, is_eligible: Callable[[Job], bool], budgets: PhaseBudgets
     ) -> Decisions:
-        """Gives a turn to each eligible job in fair-share order, and charges its search to the budget."""
-        misses = max(1, int(self.failed_turn_limit / max(1, len(by_team))))
-        queues = [_FilteredQueue(self, jobs, keep, is_eligible, misses) for jobs in sorted(by_team, key=_team)]
-        for job in in_fair_order(queues):
-            before = self.admission.search_work
-            decision = self.try_job(job, self.pool, int(budget.allows_in_turn(job.tenant)))
-            if work := self.admission.search_work - before:
-                budget.spend(job.tenant, work, failed=decision is None)
-                self._searched.add(job.id)
+        """Gives a turn to each eligible job in fair-share order, and charges its work to its team."""
+        snapshot, by_name = self.snapshot, sorted(filter(None, by_team), key=_team)
+        for job in in_fair_order(
+            [_FilteredQueue(self.admission, jobs, keep, is_eligible, budgets) for jobs in by_name]
+        ):
+            team, searches = job.tenant, snapshot.searches
+            decision, work = self._turn(job, int(budgets.searches.allows(team)), budgets)
+            if has_searched := snapshot.searches > searches:
+                budgets.searches.spend(team, work)
+                budgets.skipped.tried.add(job.id)
             if decision:
                 yield decision
-            # A job that had no free capacity and only searched has been charged to the budget, and is not counted here.
-            elif not work or self.prefilter.has_room(job):
-                self.failed_turns += min(job.workers, MAX_TURN_COST)
+            elif not has_searched or self.prefilter.has_room(job):
+                budgets.failed_placements(job).spend(team, TURN_WORK if has_searched else work)
                 self.prefilter.invalidate(job)
 
-    def _search_skipped_jobs(
-        self, budget: SearchBudget, by_team: list[list[Job]], may_fit: Callable[[Job], bool]
+    def _admit_out_of_order(
+        self, jobs: Iterable[Job], may_fit: Callable[[Job], bool], budgets: PhaseBudgets, breadth: int = 1
     ) -> Decisions:
-        """Spends the rest of the budget on jobs that had no search, alternating the newest with a sample."""
-        by_team = [left for jobs in by_team if (left := [job for job in jobs if job.id not in self._searched])]
-        newest = round_robin_by_team(by_team, SHORTLIST, lambda job: (-job.queued_at, -job.id))
-        sampled = round_robin_by_team(by_team, SHORTLIST, sampling_order(self.now))
-        until = self.admission.search_work + budget.work_left_for_skipped_jobs()
-        for pair in zip_longest(newest, sampled):
-            if self.admission.search_work >= until:
-                return
-            for job in filter(None, pair):
-                if job.id not in self._searched:
-                    yield from self._search(job, may_fit)
-
-    def _search_reserving_jobs(self, may_fit: Callable[[Job], bool]) -> Decisions:
-        """Searches for victims on behalf of jobs whose reservations others are backfilling."""
-        holders = (self.snapshot.waiting.get(job_id) for job_id, runs in self.snapshot.backfilling.items() if runs)
-        left = (job for job in holders if job and self.pool in job.pools and job.id not in self._searched)
-        for job in sample(left, RESERVATION_SEARCHES, self.now):
-            yield from self._search(job, may_fit)
-
-    def _search(self, oldest: Job, may_fit: Callable[[Job], bool], breadth: int = 1) -> Decisions:
-        if (job := head(self.snapshot.queue_of(oldest), self.now)) and may_fit(job):
-            self._searched.add(job.id)
-            if decision := self.try_job(job, self.pool, breadth):
+        for job in jobs:
+            if not may_fit(job):
+                self.snapshot.work += TURN_WORK
+            elif decision := self._turn(job, breadth, budgets)[0]:
                 yield decision
 
-    def _guaranteed_by_team(self) -> list[list[Job]]:
-        return [self.prefilter.filter_guaranteed(team, self.prefilter.front_of_queue(team)) for team in self.heads]
+    def _turn(self, job: Job, breadth: int, budgets: PhaseBudgets) -> tuple[Start | Claim | None, int]:
+        """Tries to admit the job, and returns the decision and the work that it took."""
+        # Reservations are worked out on first use, and other teams' jobs decide how much work that is.
+        self.admission.blocking_node_reservation(job)
+        self.admission.reservations.for_team(job.tenant)
+        before = self.snapshot.work
+        decision = self.try_job(job, self.pool, breadth)
+        self.snapshot.work += TURN_WORK
+        budgets.skipped.spent_by[job.tenant] += self.snapshot.work - before
+        return decision, self.snapshot.work - before
+
+    def _guaranteed_jobs(self, team: str) -> list[Job]:
+        return self.prefilter.filter_guaranteed(team, self.prefilter.front_of_queue(team))
 
 
 def _team(jobs: list[Job]) -> str:
@@ -154,52 +158,33 @@ def _team(jobs: list[Job]) -> str:
 
 
 class _FilteredQueue(TeamQueue):
-    """A team's queue from which the pre-filter drops hopeless jobs in bulk.
-
-    Once the pass has had too many failed turns, the next failure cuts the queue to a sample, and only `misses` more are
-    allowed. Gangs and single workers are cut separately, so that gangs which find no close placement never keep a small
-    job from free GPUs.
-    """
+    """A team's queue from which jobs are dropped in bulk: by the pre-filter, or for lack of budget to place them."""
 
     def __init__(
-        self, queue_pass: QueuePass, heads: list[Job], keep: Filter, eligible: Callable[[Job], bool], misses: int
+        self,
+        admission: Admission,
+        heads: list[Job],
+        keep: Filter,
+        eligible: Callable[[Job], bool],
+        budgets: PhaseBudgets,
     ) -> None:
-        self.queue_pass, self.prefilter, self.misses = queue_pass, partial(keep, _team(heads)), misses
+        self.prefilter, self.budgets = partial(keep, _team(heads)), budgets
         self.skips_to_next_filter, self.was_filtered = 0, False
-        self.misses_left: dict[bool, int] = {}  # by `is_gang`, once those jobs have been cut to a sample
-        super().__init__(queue_pass.snapshot, queue_pass.pool, queue_pass.now, heads, eligible)
 
-    def end_turn(self, job: Job) -> bool:
-        if super().end_turn(job):
-            return True
-        is_gang = job.workers > 1
-        if is_gang in self.misses_left:
-            self.misses_left[is_gang] -= 1
-            if not self.misses_left[is_gang]:
-                self.keep(partial(self._cut, is_gang, 0))
-        self._cut_if_over_limit(is_gang)
-        return False
+        def may_have_turn(job: Job) -> bool:
+            return budgets.failed_placements(job).allows(job.tenant) and eligible(job)
+
+        super().__init__(admission.snapshot, admission.pool, admission.now, heads, may_have_turn)
 
     def on_skip(self, job: Job) -> None:
-        self.queue_pass.failed_turns += SKIP_COST
+        budget = self.budgets.failed_placements(job)
         self.skips_to_next_filter -= 1
-        if self.skips_to_next_filter < 0:
+        if not budget.allows(self.team):
+            self.keep(lambda jobs: [other for other in jobs if self.budgets.failed_placements(other) is not budget])
+        elif self.skips_to_next_filter < 0:
             # Free GPUs usually run out before most of a long queue is reached, so the first filter is the coarse one.
             self.keep(partial(self.prefilter, not self.was_filtered))
             self.was_filtered = True
             self.skips_to_next_filter = int(self.count() * SKIPS_BETWEEN_FILTERS)
         else:
-            self._cut_if_over_limit(job.workers > 1)
-
-    def _cut_if_over_limit(self, is_gang: bool) -> None:
-        if is_gang not in self.misses_left and self.queue_pass.failed_turns > self.queue_pass.failed_turn_limit:
-            self.misses_left[is_gang] = self.misses
-            self.keep(lambda jobs: self._cut(is_gang, round(self.misses / SKIP_COST), self.prefilter(False, jobs)))
-
-    def _cut(self, is_gang: bool, most: int, jobs: list[Job]) -> list[Job]:
-        """Returns the jobs with the gangs, or else the single workers, reduced to a sample of `most`."""
-        alike = [job for job in jobs if (job.workers > 1) == is_gang]
-        if len(alike) <= most:
-            return jobs
-        kept = {job.id for job in sample(alike, most, self.now)}
-        return [job for job in jobs if (job.workers > 1) != is_gang or job.id in kept]
+            budget.spend(self.team, SKIP_WORK)

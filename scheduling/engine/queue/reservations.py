@@ -14,12 +14,13 @@ from operator import attrgetter
 
 from scheduling.engine.explain.feasibility import infeasibility_in_pool
 from scheduling.engine.preemption.cost import is_starving
+from scheduling.engine.queue.budget import Budget
 from scheduling.engine.queue.ordering import has_earlier_turn, team_shares, turn_in_tier, with_teammates_in_turn
 from scheduling.engine.queue.reserved_nodes import expected_end, nodes_to_reserve
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.quota import ACROSS_POOLS, Account, QuotaRule, QuotaViolation
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.tuning import MIN_OVERDUE_JOBS, MIN_RESERVATION_TRIES, Tuning
+from scheduling.engine.tuning import MIN_OVERDUE_JOBS, Tuning
 from scheduling.engine.types import Job
 
 
@@ -92,6 +93,7 @@ def reserve_nodes(snapshot: Snapshot, pool: str, now: float) -> Reservation | No
 def reserve_quota(snapshot: Snapshot, pool: str, now: float, teams: Sequence[str] | None = None) -> list[Reservation]:
     """Returns, for each limit or cap, a reservation for the first overdue job of these teams that it blocks."""
     found: dict[tuple[QuotaRule, str, str, str | None], Reservation] = {}
+    failures = Budget(snapshot.tuning.search_work, len(teams or snapshot.team_heads[pool]))
     for job_pool, pool_state in snapshot.pool_states.items():
         is_elsewhere = pool_state.quota_pool != snapshot.pool_states[pool].quota_pool
         among = filter(snapshot.ledger.is_capped, teams or snapshot.team_heads[job_pool]) if is_elsewhere else teams
@@ -103,8 +105,12 @@ def reserve_quota(snapshot: Snapshot, pool: str, now: float, teams: Sequence[str
                 continue
             person = job.owner if violation.rule is QuotaRule.PERSON_LIMIT else None
             key = violation.rule, violation.tenant, violation.resource, person
-            if key not in found and (reservation := _quota_reservation(snapshot, job, job_pool, now, violation)):
-                found[key] = reservation
+            if key not in found and failures.allows(job.tenant):
+                before = snapshot.work
+                if reservation := _quota_reservation(snapshot, job, job_pool, now, violation):
+                    found[key] = reservation
+                else:
+                    failures.spend(job.tenant, snapshot.work - before)
     return list(found.values())
 
 
@@ -219,7 +225,12 @@ def _candidates_by_share(snapshot: Snapshot, pool: str, now: float) -> Iterator[
 
 def _sample_candidates(jobs: Iterator[Job], snapshot: Snapshot, now: float) -> Iterator[Job]:
     """Yields as many of the first jobs as the budget allows, and then one of the rest in rotation."""
-    yield from islice(jobs, snapshot.tuning.sample_size(snapshot.size, MIN_RESERVATION_TRIES) - 1)
+    until = snapshot.work + snapshot.tuning.search_work
+    for job in jobs:
+        snapshot.work += snapshot.size  # the most that looking for its nodes goes over
+        yield job
+        if snapshot.work >= until:
+            break
     if rest := list(jobs):
         yield rest[int(now // snapshot.tuning.periodic_cycle_every) % len(rest)]
 
@@ -282,6 +293,7 @@ def _quota_free_at(snapshot: Snapshot, job: Job, pool: str, now: float, violatio
     runs = [
         run for account in below for run in account.runs.values() if counts_against(snapshot, run.job, job, violation)
     ]
+    snapshot.work += len(runs)
     ends = sorted((now if run.backfill_for == job.id else expected_end(run, now), run.job.id, run) for run in runs)
     with snapshot.trial():
         for end, _, run in ends:

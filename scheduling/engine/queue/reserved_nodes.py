@@ -19,7 +19,7 @@ from scheduling.engine.preemption.candidates import CandidateNodes
 from scheduling.engine.preemption.cost import allowance, spread_cost
 from scheduling.engine.state.hosts import DRAINED, PLANNED, Host, Workers
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.tuning import UNKNOWN_WAIT, Tuning
+from scheduling.engine.tuning import UNKNOWN_WAIT, VICTIM_WORK, Tuning
 from scheduling.engine.types import NO_POOL, Job, PodSet, Run
 
 
@@ -33,6 +33,7 @@ def nodes_to_reserve(snapshot: Snapshot, job: Job, pool: str, now: float) -> tup
     """Returns the hosts to reserve and when they will be free, which is inf if a job on them has no time limit."""
     pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
     until, hosts = needed_until(job, now, tuning), _candidate_hosts(snapshot, job, pool, now)
+    snapshot.work += VICTIM_WORK * len(hosts) * len(job.pod_sets(pool))
     waits = partial(_slot_waits, job, now, until, tuning)
     # A gang that only prefers a close placement takes whichever nodes empty first, and is consolidated later.
     options = cheapest_assignments(with_gpus(job.pod_sets(pool)), hosts, waits, bounds_by_spread(pool_state, job)[-1])

@@ -83,6 +83,9 @@ class Snapshot:
         self.stop_times: dict[str, TeamStopTimes] = {}  # by team
         self.periodic_cycle_at = -inf  # the time of the last periodic cycle
         self.reserved_for: Mapping[str, int] = {}  # by pool, the job that has its reservation
+        self.failed_turn_at: Mapping[str, float] = {}  # by team, its last turn out of order that admitted no job
+        # Running totals of what has been computed on this snapshot, which budgets read. `trial` does not undo them.
+        self.work = self.searches = 0
         self._undo: list[tuple[Callable[[Any, int], None], Any, int]] | None = None
 
     # The next five members, with `runs`, `holds`, `waiting` and `withheld`, make up `verify.inputs.ClusterState`.
@@ -255,10 +258,8 @@ class Snapshot:
 
     def remember(self, plan: Plan, now: float) -> None:
         """Stores the state that one cycle's plan hands to the next. `trial` does not undo this."""
-        self.periodic_cycle_at, self.reserved_for = (
-            now if plan.was_periodic else self.periodic_cycle_at,
-            plan.reserved_for,
-        )
+        self.periodic_cycle_at = now if plan.was_periodic else self.periodic_cycle_at
+        self.reserved_for, self.failed_turn_at = plan.reserved_for, plan.failed_turn_at
 
     def give_notice(self, job_id: int) -> Run:
         """Marks a running job as stopping, and returns its run as it was."""

@@ -20,7 +20,7 @@ class Cycles:
     def __init__(self, cluster, changes):
         self.cluster, self.changes, self.now = cluster, changes, NOW
         self.holds, self.periodic_cycle_at, self.reserved_for = [], -inf, {}
-        self.leaves_at = {}
+        self.leaves_at, self.failed_turn_at = {}, {}
         self.building, self.planning, self.verifying, self.busy = [], [], [], []
         self.decisions = Counter()
 
@@ -45,6 +45,7 @@ class Cycles:
     def snapshot(self):
         snapshot = self.cluster.snapshot(self.now)
         snapshot.periodic_cycle_at, snapshot.reserved_for = self.periodic_cycle_at, self.reserved_for
+        snapshot.failed_turn_at = self.failed_turn_at
         for hold in self.holds:
             snapshot.add_hold(hold)
         return snapshot
@@ -66,7 +67,7 @@ class Cycles:
     def keep(self, snapshot):
         self.cluster.runs, self.cluster.waiting = list(snapshot.runs.values()), list(snapshot.waiting.values())
         self.holds, self.periodic_cycle_at = list(snapshot.holds.values()), snapshot.periodic_cycle_at
-        self.reserved_for = snapshot.reserved_for
+        self.reserved_for, self.failed_turn_at = snapshot.reserved_for, snapshot.failed_turn_at
 
 
 def changes_at(size):

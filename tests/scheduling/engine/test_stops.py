@@ -127,7 +127,8 @@ def test_days_of_work_are_not_thrown_away_when_the_job_that_borrows_is_about_to_
     story.now = 3000 * MINUTE
     story.submit("B3", "1x8")
     story.at(3001).submit("A1", "1x8")
-    assert story.through(3010).stops == [(3000, "B2", "tier"), (3003, "B3", "reclaim")]
+    assert story.through(3010).stops == [(3000, "B2", "tier")]
+    assert story.starts == [(3002, "A1", "n2")]
 
 
 def test_reclaim_finds_a_way_whenever_there_is_one_and_nearly_always_the_cheapest():

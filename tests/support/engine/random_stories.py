@@ -145,4 +145,4 @@ def check_limits_of_new_runs(story):
 
 # Under the first, every search is narrowed to a sample; under the second, every budget runs out as well.
 SAMPLED = Tuning(sample_work=0, min_candidate_nodes=2)
-OUT_OF_BUDGET = replace(SAMPLED, search_work=300, min_team_work=0, max_failed_turns=1)
+OUT_OF_BUDGET = replace(SAMPLED, search_work=300)

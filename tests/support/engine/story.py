@@ -78,6 +78,7 @@ class Story:
     holds: list = field(default_factory=list)
     periodic_cycle_at: float = -inf
     reserved_for: dict = field(default_factory=dict)
+    failed_turn_at: dict = field(default_factory=dict)
     ends: dict = field(default_factory=dict)  # by id: when its attempt goes
     lengths: dict = field(default_factory=dict)  # by id: minutes of each attempt, and minutes from notice to exit
     starts: list = field(default_factory=list)  # minute, job, nodes
@@ -144,6 +145,7 @@ class Story:
             ("block", "rack"), order(pools), order(self.nodes), order(self.tenants), self.tuning, self.now
         )
         snapshot.periodic_cycle_at, snapshot.reserved_for = self.periodic_cycle_at, self.reserved_for
+        snapshot.failed_turn_at = self.failed_turn_at
         for run in order(self.runs):
             snapshot.add_run(run)
         for hold in order(self.holds):
@@ -168,6 +170,7 @@ class Story:
         self._keep(snapshot)
         snapshot.remember(decided, self.now)
         self.periodic_cycle_at, self.reserved_for = snapshot.periodic_cycle_at, snapshot.reserved_for
+        self.failed_turn_at = snapshot.failed_turn_at
         assert self.may_run_out_of_budget or plan(self.snapshot(), self.now).decisions == ()
         return decided
 
