@@ -80,7 +80,7 @@ MEMBERS_TEAM = "vision"
 
 
 def submit_member_jobs() -> None:
-    """Gives the demo's member a template, a job that fails and a sweep."""
+    """Gives the demo's member a template, an elastic job, a job that fails and a sweep."""
     member = actor_for_user(User.objects.get(username="member"))
     pool = next(pool for pool, teams in TEAMS.items() if any(team.name == MEMBERS_TEAM for team in teams))
     job = {"tenant": MEMBERS_TEAM, "pool": pool, "image": f"registry.example.com/{MEMBERS_TEAM}/train:1", "gpus": 1}
@@ -90,6 +90,8 @@ def submit_member_jobs() -> None:
     }
     gang = {"name": "finetune", "command": ["torchrun", "train.py"], "workers": 2, "gpus": 8, "time_limit": "12h"}
     save_template({"job": job | gang | saves, "shared": True}, actor=member)
+    elastic = {"name": "distil", "workers": 8, "min_workers": 1, "gpus": 4, "command": ["torchrun", "distil.py"]}
+    submit_job(job | elastic | saves | {"env": {"SIMULATED_RUNTIME": "90d"}}, actor=member)
     crash = {"SIMULATED_RUNTIME": "15s", "SIMULATED_EXIT_CODE": "1", "SIMULATED_FAILING_WORKER": "1"}
     submit_job(job | {"name": "evaluate", "workers": 2, "env": crash}, actor=member)
     trial = job | {"name": "lr-search", "tier": "experiment", "env": {"SIMULATED_RUNTIME": "3m"}}

@@ -21,6 +21,7 @@ from scheduling.control.lease import Lease
 from scheduling.credentials.masking import mask_of
 from scheduling.manifests.desired import CheckpointPolicy, Notice, Resume, RunRef, Source, Workload
 from scheduling.models import Attempt, Job
+from scheduling.pods.elastic import manifest_at_size
 from scheduling.snapshot.locality import get_dra_constraints
 from scheduling.snapshot.pod_layers import placed_roles
 from scheduling.snapshot.rows import list_live_attempts
@@ -136,7 +137,7 @@ def _record_delays(delays: Mapping[Attempt, str], lease: Lease) -> None:
 
 def build_workload(attempt: Attempt) -> Workload:
     """Returns the desired state of an attempt, which a backend launches."""
-    job, resumed = attempt.job, attempt.resumed_from
+    job, manifest, resumed = attempt.job, attempt.job.manifest, attempt.resumed_from
     return Workload(
         ref=RunRef(attempt.key, attempt.tenant.namespace),
         job_id=job.pk,
@@ -157,7 +158,8 @@ def build_workload(attempt: Attempt) -> Workload:
         source=Source(**job.source) if job.is_adopted else None,
         booking=get_booking(attempt) if attempt.pool.max_size else None,
         roles=tuple(placed_roles(attempt)),
-        manifest=job.manifest,
+        manifest=manifest_at_size(manifest, len(attempt.nodes)) if manifest and job.min_workers else manifest,
+        missing_workers=job.workers - len(attempt.nodes) if job.min_workers else 0,
     )
 
 

@@ -13,6 +13,7 @@ from django.utils.text import capfirst
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.forms.roles import RoleCards
 from scheduling.models import Job
+from scheduling.pods.elastic import ElasticPolicy
 from scheduling.snapshot.flavors import list_mig_profiles
 from scheduling.specs.jobs import JobSpec, from_stored
 from scheduling.specs.workers import AUTO
@@ -88,6 +89,8 @@ def without_manifest_fields(written: dict[str, Any]) -> dict[str, Any]:
     if not (manifest := written.get("manifest")):
         return written
     said = ("image", "command", "env", "gpus", *["workers"] * (manifest["kind"] != "Pod"))
+    if manifest["kind"] == "PyTorchJob" and ElasticPolicy(manifest).get_range():
+        said += ("min_workers",)
     return {name: value for name, value in written.items() if name not in said}
 
 
@@ -132,7 +135,7 @@ class JobForm(SpecForm):
     omitted: ClassVar[Sequence[str]] = ("companions", "strict")  # a manifest's box takes several documents
     layout = {
         "Kubernetes manifest": ("manifest",),
-        "Job": ("name", "tenant", "image", "command", "workers", "gpus", "tier", "time_limit", "env"),
+        "Job": ("name", "tenant", "image", "command", "workers", "min_workers", "gpus", "tier", "time_limit", "env"),
         "Roles": ("roles",),
         "Storage and checkpoints": ("volumes", "checkpoint.path", "checkpoint.every", "checkpoint.on_notice"),
         "Resources": ("cpu", "memory", "scratch", "resources"),
@@ -151,6 +154,7 @@ class JobForm(SpecForm):
         "pod": "Part of a pod template",
         "tenant": "Team",
         "env": "Environment",
+        "min_workers": "Fewest workers",
         "gpus": "GPUs per worker",
         "mig": "MIG profile",
         "shared": "Share a GPU by time",
@@ -173,6 +177,8 @@ class JobForm(SpecForm):
         "secrets": "Of the team's namespace. Give a key for one variable, a path for files, or neither for a variable "
         "per key.",
         "workers": "They start together, or not at all.",
+        "min_workers": "Makes it elastic: it starts on what is free, and shrinks rather than stops. If it saves "
+        "checkpoints, it also grows.",
         "gpus": "0 for a job that needs none.",
         "manifest": "It runs as written, and may come with its ConfigMaps, Secrets, claims and Services. Whatever you "
         "fill in below wins over it.",

@@ -189,6 +189,7 @@ class Workload:
     booking: Booking | None = None  # the scale-up request whose nodes it uses
     relaunch: bool = False  # its first launch left no pod, and none is known to have run
     manifest: Manifest | None = None  # the Kubernetes object that the job was submitted as
+    missing_workers: int = 0  # how many fewer it has than its elastic job at full size
 
     @property
     def gpus(self) -> int:

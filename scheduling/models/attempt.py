@@ -159,9 +159,13 @@ class Attempt(models.Model):
         return self.run_key or f"r{self.pk}"
 
     @property
+    def workers(self) -> int:
+        return len(self.nodes)
+
+    @property
     def usable_devices(self) -> int:
         """How many GPUs or slices its pods are given. A job that has its nodes to itself may hold more."""
-        return min(self.gpus, self.job.gpus_at(len(self.nodes)))
+        return min(self.gpus, self.job.gpus_at(self.workers))
 
     @property
     def devices_by_node(self) -> Counter[str]:

@@ -12,7 +12,7 @@ from django.db.models.lookups import Exact
 from scheduling.engine.types import DEFAULT_ROLE
 from scheduling.models.sweep import Sweep
 from scheduling.pods.job_fields import ENGINE, LARGE, list_fields
-from scheduling.pods.ranks import worker_names
+from scheduling.pods.ranks import roles_at, worker_names
 from scheduling.pods.roles import ROLE_FIELDS, RoleTemplate, build_roles
 from tenants.actor import TenantOwnedQuerySet
 from tenants.errors import Location
@@ -261,7 +261,11 @@ class Job(models.Model):
     @property
     def role_sizes(self) -> list[RoleSize]:
         """The name, workers and GPUs of each role, in order of rank."""
-        entries = self.role_counts or [{"name": DEFAULT_ROLE, "workers": self.workers, "gpus": self.gpus}]
+        return self.role_sizes_at(self.workers)
+
+    def role_sizes_at(self, workers: int) -> list[RoleSize]:
+        """Returns `role_sizes` for an attempt of this many workers."""
+        entries = roles_at(self.role_counts, workers) or [{"name": DEFAULT_ROLE, "workers": workers, "gpus": self.gpus}]
         return [RoleSize(entry["name"], entry["workers"], entry["gpus"]) for entry in entries]
 
     @property
@@ -277,7 +281,11 @@ class Job(models.Model):
         """Returns the GPUs or slices that it asks for when it runs with this many workers."""
         if not self.min_workers:
             return self.total_gpus
-        return self.total_gpus - (self.workers - workers) * self.role_sizes[-1].gpus
+        return sum(role.workers * role.gpus for role in self.role_sizes_at(workers))
+
+    def describe_workers(self, workers: int) -> str:
+        """Returns the size of an elastic job's attempt in words, such as "2 of its 4 workers"."""
+        return f"{'all' if workers == self.workers else f'{workers:,} of'} its {self.workers:,} workers"
 
     @property
     def wants_slices(self) -> bool:
@@ -294,7 +302,8 @@ class Job(models.Model):
 
     @property
     def size(self) -> str:
-        return self.size_at(self.workers)
+        full = self.size_at(self.workers)
+        return f"{self.gpus_at(self.min_workers):,} to {full}" if self.min_workers else full
 
     def size_at(self, workers: int) -> str:
         """Returns `gpus_at` in words."""

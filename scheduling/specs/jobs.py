@@ -74,6 +74,13 @@ class _LeadingFields(StrictSerializer):
 
 class JobSpec(_LeadingFields, WorkerSpec):
     roles = Roles(required=False, help_text="Kinds of worker, by name and in order of rank. They start as one gang.")
+    min_workers = serializers.IntegerField(
+        min_value=1,
+        max_value=MAX_WORKERS,
+        required=False,
+        allow_null=True,
+        help_text="Makes it elastic: each attempt has from this many up to `workers`. Of roles, the last changes size.",
+    )
     mig = serializers.CharField(
         max_length=20, required=False, allow_blank=True, help_text="A profile, such as 1g.10gb."
     )

@@ -65,9 +65,11 @@ class ProgressPrinter:
     _reason_text: str = ""
     _reason_at: float = 0
 
-    def start(self, attempt: dict[str, Any]) -> None:
+    def start(self, job: Job, attempt: dict[str, Any]) -> None:
         nodes, saved = list(dict.fromkeys(attempt["nodes"])), attempt["resumed_from"]
         where = ", ".join(nodes) if len(nodes) <= 3 else f"{len(nodes)} nodes"
+        if job["spec"]["min_workers"]:
+            where += f", with {attempt['workers']} of {job['spec']['workers']} workers"
         self._once(attempt, "start", f"starts on {where}" + (f", from {saved['path']}." if saved else "."))
 
     def stop(self, attempt: dict[str, Any]) -> None:
@@ -167,7 +169,7 @@ def _await_failure_details(portal: PortalClient, job: Job) -> Job:
 def _print_attempts(portal: PortalClient, job: Job, progress: ProgressPrinter, log: LogReader | None) -> int:
     """Prints what is new of each attempt in order, and returns how many have ended and been printed in full."""
     for done, attempt in enumerate(job["attempts"]):
-        progress.start(attempt)
+        progress.start(job, attempt)
         if (log and not log.read(portal, attempt["number"])) or not (attempt["ended_at"] or job["result"]):
             return done
         if not (job["result"] and attempt is job["attempts"][-1]):

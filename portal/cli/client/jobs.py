@@ -62,7 +62,11 @@ def jobs(state: tuple[str, ...], active: bool, mine: bool, limit: int, as_json: 
 def _row(job: Job) -> tuple[Any, ...]:
     why = job["waiting"]["text"] if job["waiting"] else job["message"]
     when = ago(job["submitted_at"])
-    return job["id"], job["name"], job["tenant"], job["state"], job["charged_gpus"], job["submitted_by"], when, why
+    return job["id"], job["name"], job["tenant"], job["state"], _gpus(job), job["submitted_by"], when, why
+
+
+def _gpus(job: Job) -> Any:
+    return f"up to {job['charged_gpus']}" if job["spec"]["min_workers"] else job["charged_gpus"]
 
 
 @click.command("show", cls=ClientCommand)
@@ -76,16 +80,19 @@ def show_job(job_id: int, as_json: bool) -> None:
     spec = job["spec"]
     show(f"Job {job_id} ({job['name']}) of {job['tenant']}: {job['state']}. {job['message']}".rstrip())
     show(f"Submitted {ago(job['submitted_at'])} by {job['submitted_by']}, in tier {spec['tier']}.")
-    show(f"Image: {spec['image']}. Workers: {spec['workers']}. GPUs in all: {job['charged_gpus']}.")
+    workers = f"{spec['min_workers']} to {spec['workers']}" if spec["min_workers"] else spec["workers"]
+    show(f"Image: {spec['image']}. Workers: {workers}. GPUs in all: {_gpus(job)}.")
     if len(job["roles"]) > 1:
         show_table(("role", "workers", "gpus each", "nodes"), _role_rows(job), empty="")
     if job["waiting"]:
         show(describe_wait(job["waiting"]))
-    rows = [
-        (each["number"], ago(each["started_at"]), " ".join(each["nodes"]), each["outcome"] and describe_outcome(each))
-        for each in job["attempts"]
-    ]
-    show_table(("attempt", "started", "nodes", "outcome"), rows, empty="It has had no attempt.")
+    headings = ("attempt", "started", "workers", "nodes", "outcome")
+    show_table(headings, map(_attempt_row, job["attempts"]), empty="It has had no attempt.")
+
+
+def _attempt_row(attempt: dict[str, Any]) -> tuple[Any, ...]:
+    outcome = attempt["outcome"] and describe_outcome(attempt)
+    return attempt["number"], ago(attempt["started_at"]), attempt["workers"], " ".join(attempt["nodes"]), outcome
 
 
 def _role_rows(job: Job) -> list[tuple[Any, ...]]:

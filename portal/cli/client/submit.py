@@ -74,6 +74,7 @@ def _key(ctx: click.Context, option: click.Parameter, key: str | None) -> str:
 @click.option("--gpu-memory", metavar="SIZE", help="The smallest slice that holds this much.")
 @click.option("--shared", is_flag=True, default=None, help="A time slice.")
 @click.option("--workers", metavar="N")
+@click.option("--min-workers", metavar="N", help="Make it elastic: it may run on as few as this.")
 @click.option("--cpu", metavar="N", help="For each worker.")
 @click.option("--memory", metavar="SIZE", help="For each worker.")
 @click.option("--tenant", metavar="TEAM", help="Needed if you are in several.")

@@ -9,7 +9,7 @@ from typing import Literal, TypedDict
 
 from scheduling.actions.attempts.changes import Changes
 from scheduling.actions.attempts.lifecycle import build_event, lock_jobs
-from scheduling.actions.attempts.transitions import Outcome, begin_stop, describe_workers
+from scheduling.actions.attempts.transitions import Outcome, begin_stop
 from scheduling.engine.decisions import PreemptionReason
 from scheduling.engine.state.quota import Account, Ledger
 from scheduling.models import Attempt, Hold, Job
@@ -93,7 +93,7 @@ def preempt(
 def stop_to_grow(changes: Changes, job: Job, attempt: Attempt, workers: int, now: datetime) -> None:
     """Gives an elastic job's live attempt notice, so that the job can restart with more workers."""
     changes.update(attempt, reason=Attempt.Reason.RESIZE)
-    message = f"There is room for it to grow from {len(attempt.nodes):,} to {workers:,} workers."
+    message = f"There is room for it to grow from {attempt.workers:,} to {workers:,} workers."
     begin_stop(changes, job, attempt, Outcome.RESIZED, message, now)
 
 
@@ -103,7 +103,7 @@ def create_hold(changes: Changes, job: Job, pool: Pool, nodes: Sequence[str], no
     if job.state == Job.State.WAITING:
         changes.insert(build_event(job, "hold", f"A place in {pool} is held for it while other jobs leave.", now))
     elif job.min_workers:
-        text = f"A place is held for it to go on with {describe_workers(job, len(nodes))}."
+        text = f"A place is held for it to go on with {job.describe_workers(len(nodes))}."
         changes.insert(build_event(job, "hold", text, now))
 
 

@@ -67,16 +67,11 @@ def start_attempt(
     changes.delete(Hold, job_id=job.pk)
     changes.update(job, not_before=None)
     set_state(changes, job, State.STARTING, now)
-    size = f" with {describe_workers(job, len(nodes))}" if job.min_workers else ""
+    size = f" with {job.describe_workers(len(nodes))}" if job.min_workers else ""
     size += f", on {attempt.size}" if device else ""
     source = f", resuming from {checkpoint.path}" if checkpoint else ""
     changes.insert(build_event(job, "start", f"Attempt {attempt.number} admitted to {pool}{size}{source}.", now))
     return attempt
-
-
-def describe_workers(job: Job, workers: int) -> str:
-    """Returns the size of an elastic job's attempt in words, such as "2 of its 4 workers"."""
-    return f"{'all' if workers == job.workers else f'{workers:,} of'} its {job.workers:,} workers"
 
 
 def mark_launched(attempts: Sequence[Attempt], now: datetime) -> None:
@@ -226,7 +221,8 @@ def _apply_restart_policy(changes: Changes, job: Job, attempt: Attempt, now: dat
         return State.FAILED, "Its pod is gone."
     if outcome in Attempt.INTERRUPTIONS:
         lost = f"{rough_duration(attempt.lost_s)} of work was lost" if attempt.lost_s >= 1 else "No work was lost"
-        return State.WAITING, f"Stopped. {lost}, and the job keeps its place in the queue."
+        then = "it restarts with more workers" if outcome == Outcome.RESIZED else "the job keeps its place in the queue"
+        return State.WAITING, f"Stopped. {lost}, and {then}."
     if outcome == Outcome.UNPULLABLE and (is_service or not _has_repeated(job, attempt, MAX_FAILED_PULLS)):
         return State.WAITING, "It waits, with the other jobs of its image, and then tries again."
     if outcome == Outcome.UNSCHEDULABLE and (is_service or not _has_repeated(job, attempt, MAX_UNSCHEDULABLE)):

@@ -31,9 +31,9 @@ def request_scale_up(job: Job, pool: Pool, request: ScaleUpRequest, node_gpus: i
         requested_at=now,
         deadline=now + timedelta(seconds=pool.grow_deadline_s),
     )
-    _record_step(
-        row, "request", f"Asked the autoscaler for room for all its workers, which takes {row.size} in {pool}.", now
-    )
+    workers = job.describe_workers(job.min_workers) if job.min_workers else "all its workers"
+    text = f"Asked the autoscaler for room for {workers}, which takes {row.size} in {pool}."
+    _record_step(row, "request", text, now)
     return row
 
 

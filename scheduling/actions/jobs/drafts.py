@@ -17,6 +17,7 @@ from scheduling.snapshot.platform_cache import get_platform_cache
 from scheduling.snapshot.pod_layers import worker_defaults
 from scheduling.snapshot.preflight import preflight_key
 from scheduling.snapshot.roles import fit_digest
+from scheduling.specs.elastic import clean_min_workers
 from scheduling.specs.jobs import JobSpec
 from scheduling.specs.layers import check_checkpoint_folder, check_container_names, check_layers
 from scheduling.specs.manifests.reading import ManifestReader, SubmitterChoices
@@ -104,6 +105,7 @@ class Drafter:
             declared = self._platform.get(_list_gpu_resources)
             check_layers(job, declared)
         check_checkpoint_folder(job)
+        job.min_workers = clean_min_workers(job)
         pools = self.get_pools(names, team, _required_gpu_resource(job, declared))
         job.cluster, job.pools = copy(pools[0].cluster), [pool.name for pool in pools]
         check_container_names(job, pools)

@@ -61,7 +61,11 @@ def check_feasible(
     else:
         cause = (checker or get_feasibility_checker(job.cluster, now)).explain_never_fits(job)
     if cause:
-        raise NeverFits(cause.code, cause.text, field=_field_as_written(job, cause.field)).relocate(job.places)
+        text, field = cause.text, _field_as_written(job, cause.field)
+        if job.min_workers:
+            text += f" That is at its smallest size, with {job.describe_workers(job.min_workers)}."
+            field = "min_workers" if field == "workers" else field
+        raise NeverFits(cause.code, text, field=field).relocate(job.places)
 
 
 def _field_as_written(job: Job, field: str | None) -> str | None:

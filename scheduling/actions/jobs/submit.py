@@ -81,4 +81,5 @@ def build_submit_event(job: Job) -> JobEvent:
 
 def _audit_values(job: Job) -> dict[str, Any]:
     roles = {"roles": [f"{name}: {workers} x {gpus}" for name, workers, gpus in job.role_sizes]} if job.roles else {}
-    return {"pools": job.pools, "tier": job.tier.name, "workers": job.workers, "gpus": job.gpus, **roles}
+    elastic = {"min_workers": job.min_workers} if job.min_workers else {}
+    return {"pools": job.pools, "tier": job.tier.name, "workers": job.workers, "gpus": job.gpus, **elastic, **roles}

@@ -51,7 +51,7 @@ class NoticeSerializer(serializers.Serializer[Any]):
     attempt = serializers.IntegerField()
     under_notice = serializers.BooleanField(help_text="True: save now, report it, and exit.")
     outcome = serializers.ChoiceField(Attempt.Outcome.values, allow_null=True)
-    reason = serializers.ChoiceField(Attempt.Reason.values, allow_null=True, help_text="Of a preemption.")
+    reason = serializers.ChoiceField(Attempt.Reason.values, allow_null=True, help_text="Of a preemption or a resize.")
     deadline = serializers.DateTimeField(allow_null=True)
 
 

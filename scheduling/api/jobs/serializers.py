@@ -94,10 +94,11 @@ class PlacedRoleSerializer(serializers.Serializer[Any]):
 
 class AttemptSerializer(serializers.ModelSerializer[Attempt]):
     pool = serializers.CharField(source="pool.name")
+    workers = serializers.IntegerField(help_text="For an elastic job, from its `min_workers` to its `workers`.")
     nodes = serializers.ListField(child=serializers.CharField(), help_text="By rank.")
     roles = serializers.SerializerMethodField()
     outcome = serializers.ChoiceField(Attempt.Outcome.values, allow_null=True, help_text="Fixed at its notice.")
-    reason = serializers.ChoiceField(Attempt.Reason.values, allow_null=True, help_text="Of a preemption.")
+    reason = serializers.ChoiceField(Attempt.Reason.values, allow_null=True, help_text="Of a preemption or a resize.")
     device = serializers.CharField(help_text="What `gpus` counts: a MIG profile, shared-N, or empty for whole GPUs.")
     locality = GuaranteeSerializer(many=True)
     release_at = serializers.DateTimeField(allow_null=True, help_text="If its pods, now unschedulable, stay so.")
@@ -117,6 +118,7 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
         fields = read_only_fields = [
             "number",
             "pool",
+            "workers",
             "nodes",
             "roles",
             "gpus",
@@ -203,7 +205,7 @@ class JobSpecField(serializers.Field[Job, Any, dict[str, Any], Any]):
 class JobSerializer(serializers.ModelSerializer[Job]):
     tenant = serializers.CharField(source="tenant.name")
     cluster = serializers.CharField(source="cluster.name")
-    total_gpus = serializers.IntegerField(help_text="Or slices.")
+    total_gpus = serializers.IntegerField(help_text="Or slices. For an elastic job, at its full size.")
     charged_gpus = Gpus(help_text="What those are expected to cost.")
     roles = serializers.SerializerMethodField(help_text="A job that names none has one, `worker`.")
     notes = serializers.SerializerMethodField(help_text="On its manifest, and only in the answer to its submission.")

@@ -44,7 +44,7 @@ LOCAL_DISK = {"ephemeral-storage": "2Ti"}
 
 
 class Program(TypedDict):
-    """One launched attempt. Times are seconds since the epoch, and a step is one second of work."""
+    """One launched attempt. Times are seconds since the epoch, and a step is one second of work at full size."""
 
     namespace: str
     nodes: list[str]
@@ -57,6 +57,7 @@ class Program(TypedDict):
     saves_on_notice: bool
     save_s: int | None  # None: no save ever completes
     noticed_at: float | None
+    speed: NotRequired[float]  # steps a second, which is 1 unless an elastic job lacks workers
     failing_rank: NotRequired[int]
     failing_worker: NotRequired[str]  # its name
     seats: NotRequired[ZoneAllocation]  # the GPUs that it holds in NUMA zones, under the name that is stored
@@ -215,17 +216,18 @@ def build_program(workload: Workload, launched_at: datetime) -> Program:
     main = main_container(role.template["spec"], [role.resource])
     command = [*(main.get("command") or ()), *(main.get("args") or ())]
     sleeps = command[1] if len(command) == 2 and command[0] == "sleep" else DEFAULT_RUNTIME
-    save = env.get("SIMULATED_SAVE", DEFAULT_SAVE)
+    save, full_size = env.get("SIMULATED_SAVE", DEFAULT_SAVE), len(workload.nodes) + workload.missing_workers
     try:
         runtime = parse_duration(env.get("SIMULATED_RUNTIME", "3650d" if sleeps == "infinity" else sleeps))
         save_s = None if save == "never" else parse_duration(save)
         exit_code = int(env.get("SIMULATED_EXIT_CODE", "0"))
         failing_rank = int(env.get("SIMULATED_FAILING_WORKER", "0"))
-        if not 0 <= failing_rank < len(workload.nodes):
+        if not 0 <= failing_rank < full_size:
             raise ValueError(f"it has no worker {failing_rank}.")
         read_usage_pattern(env, workload.ref.key)
     except ValueError as error:
         raise LaunchRejected(f"The simulated program cannot read its SIMULATED_ settings: {error}") from None
+    failing = list(workload.workers())[: failing_rank + 1][-1]  # the last, if this attempt lacks that rank
     return Program(
         namespace=workload.ref.namespace,
         nodes=list(workload.nodes),
@@ -233,8 +235,9 @@ def build_program(workload: Workload, launched_at: datetime) -> Program:
         first_step=min(runtime, (workload.resume.step or 0) if workload.resume else 0),
         last_step=runtime,
         exit_code=exit_code,
-        failing_rank=failing_rank,
-        failing_worker=next(worker.name for worker in workload.workers() if worker.rank == failing_rank),
+        speed=len(workload.nodes) / full_size,
+        failing_rank=failing.rank,
+        failing_worker=failing.name,
         folder=policy.path if policy else None,
         save_every_s=policy.every_s if policy else None,
         saves_on_notice=bool(policy and policy.on_notice),
@@ -248,7 +251,7 @@ def _observe(key: str, program: Program, now: float) -> ObservedRun:
     ref, noticed_at = RunRef(key, program["namespace"]), program["noticed_at"]
     if "unschedulable" in program:
         return ObservedRun(ref, Phase.PENDING, frozenset(), message=program["unschedulable"], unschedulable=True)
-    ends_at = program["launched_at"] + program["last_step"] - program["first_step"]
+    ends_at = program["launched_at"] + (program["last_step"] - program["first_step"]) / program.get("speed", 1)
     # On notice a program saves and then waits for its signal.
     if now < ends_at or (noticed_at is not None and noticed_at < ends_at):
         return ObservedRun(
@@ -286,6 +289,6 @@ def _latest_save(program: Program, now: float) -> SavedCheckpoint | None:
         began = launched_at + periods * every
     else:
         return None
-    step = program["first_step"] + int(began - launched_at)
+    step = program["first_step"] + int((began - launched_at) * program.get("speed", 1))
     times = (datetime.fromtimestamp(moment, UTC) for moment in (began, began + save_s))
     return SavedCheckpoint(f"{program['folder']}/step-{step}", step, *times)

@@ -31,10 +31,11 @@ def _generate_lines(
     """Yields each line of a worker's log with its time, and its order among the lines of that time."""
     began, first, last = program["launched_at"], program["first_step"], program["last_step"]
     yield began, 0, f"A simulated program began at step {first} of {last}."
-    worked = min(last - first, int(min(now, program["noticed_at"] or now) - began))
+    speed = program.get("speed", 1)
+    worked = min(last - first, int((min(now, program["noticed_at"] or now) - began) * speed))
     for done in range(STEPS_A_LINE, worked + 1, STEPS_A_LINE)[-most:]:
-        yield began + done, 1, f"Step {first + done} of {last}."
+        yield began + done / speed, 1, f"Step {first + done} of {last}."
     if run.checkpoint:
         yield run.checkpoint.completed_at.timestamp(), 2, f"Saved {run.checkpoint.path}."
     if run.finished_at and has_exited:
-        yield began + last - first, 3, f"Exit code {program['exit_code']}."
+        yield began + (last - first) / speed, 3, f"Exit code {program['exit_code']}."

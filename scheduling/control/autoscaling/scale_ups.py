@@ -230,8 +230,9 @@ def _pod_sets(row: ScaleUp, snapshot: Snapshot | None) -> Iterator[ProvisioningP
     team = planner.team_sizing(job.tenant, snapshot)
     layer = pool_layer(pool) if job.origin == Job.Origin.PORTAL else PoolLayer(pool.resource)
     sizings = planner.sizings(get_demand(job), pool.name, team)
-    for role, sizing in zip(job.pod_sets(), sizings, strict=True):
+    sizes = job.role_sizes_at(job.min_workers or job.workers)  # a pool grows only for what a job needs to start
+    for role, sizing, size in zip(job.pod_sets(), sizings, sizes, strict=True):
         template = fill_unset_resources(apply_pool_layer(role, layer), layer, sizing.role.resources, team.defaults)
         if job.exclusive and role.gpus:  # an autoscaler knows no other way to keep a node for one pod
             template = with_requests(template, layer, {pool.resource: row.node_gpus})
-        yield ProvisioningPodSet(role.workers, template, has_gpus=bool(role.gpus))
+        yield ProvisioningPodSet(size.workers, template, has_gpus=bool(role.gpus))

@@ -31,7 +31,7 @@ from scheduling.snapshot.jobs import to_engine_job
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.preflight import PreflightResult
 from tenants.actor import Actor
-from tenants.hardware.accelerators import round_gpus
+from tenants.hardware.accelerators import WHOLE, round_gpus
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,9 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
         return Forecast("never", cause.code, cause.detail, cause.field, line=cause.lines.get(cause.field or ""))
     forecast = _forecast(draft, preflight, now, actor)
     forecast = replace(forecast, replaces=list_replaced_jobs([draft], actor))
-    return replace(forecast, roles=draft.role_sizes, charged_gpus=draft.charged_gpus, notes=draft.notes)
+    workers = len(forecast.nodes) or draft.min_workers or draft.workers  # an elastic job waits for its fewest
+    charged_gpus = round_gpus(draft.gpus_at(workers) * draft.device_units / WHOLE)
+    return replace(forecast, roles=draft.role_sizes_at(workers), charged_gpus=charged_gpus, notes=draft.notes)
 
 
 def _forecast(draft: Job, preflight: PreflightResult, now: datetime, actor: Actor) -> Forecast:
@@ -99,9 +101,10 @@ def _forecast(draft: Job, preflight: PreflightResult, now: datetime, actor: Acto
     for decision in plan(snapshot, now.timestamp()).decisions:
         snapshot.apply(decision, now.timestamp())
         if decision.job == job.id and isinstance(decision, Start | Claim):
+            job = job.resized(len(decision.nodes))
             charge = job.total_gpus * snapshot.pool_states[decision.pool].pool.cost
             borrowed = round_gpus(min(charge, snapshot.ledger.account(job, decision.pool).borrowed))
-            return _describe_start(snapshot, decision, borrowed, job.total_gpus > 0, actor)
+            return _describe_start(snapshot, decision, borrowed, draft, actor)
     estimates = search_estimates(snapshot, [job.id], now)
     wait = explain_capacity(draft.cluster, snapshot, [job.id], estimates, now)[job.id]
     return Forecast(
@@ -115,9 +118,7 @@ def _forecast(draft: Job, preflight: PreflightResult, now: datetime, actor: Acto
     )
 
 
-def _describe_start(
-    snapshot: Snapshot, decision: Start | Claim, borrowed: float, has_gpus: bool, actor: Actor
-) -> Forecast:
+def _describe_start(snapshot: Snapshot, decision: Start | Claim, borrowed: float, draft: Job, actor: Actor) -> Forecast:
     """Returns the forecast of a job that the engine would start, or would preempt others for."""
     stops = decision.stops if isinstance(decision, Claim) else ()
     victims = Job.objects.select_related("tenant").in_bulk([stop.job for stop in stops])
@@ -128,10 +129,12 @@ def _describe_start(
     text += f" with {state.pool.noun}s" if state.pool.flavor_of else ""
     if domains and all(domains):
         text += f" on {domains[0]}" if len(domains) == 1 else f" across {len(domains)} {snapshot.levels[-1]}s"
+    if draft.min_workers:
+        text += f", with {draft.describe_workers(len(decision.nodes))}"
     if borrowed:
         text += f", borrowing {borrowed} GPU{'s' * (borrowed != 1)}."
     else:
-        text += ", inside the guarantee." if has_gpus else ", with no GPUs."
+        text += ", inside the guarantee." if draft.gpus else ", with no GPUs."
     if stops:
         text += f" First it stops {len(stops)} job{'s' * (len(stops) != 1)}."
     elif isinstance(decision, Claim):

@@ -114,12 +114,15 @@ class _Period:
 def _build_trace_job(row: Job, pools: set[str], period: _Period, planner: RolePlanner) -> TraceJob | None:
     """Returns the job as a row of a trace, or None if it did not run in these pools during the period.
 
-    Its duration is the work that it did inside the period and did not lose.
+    Its duration is the work that it did inside the period and did not lose, as time at its full size.
     """
     worked = [
-        period.offset(attempt.notice_at or attempt.ended_at or period.end)
-        - period.offset(attempt.running_at)
-        - attempt.lost_s
+        (
+            period.offset(attempt.notice_at or attempt.ended_at or period.end)
+            - period.offset(attempt.running_at)
+            - attempt.lost_s
+        )
+        * (attempt.workers / row.workers if row.min_workers else 1)
         for attempt in row.attempts.all()
         if attempt.running_at and (attempt.notice_at or period.end) > period.start
     ]
@@ -145,6 +148,7 @@ def _build_trace_job(row: Job, pools: set[str], period: _Period, planner: RolePl
         submit_s=round(period.offset(row.eligible_at), 3),
         duration_s=max(1, round(sum(max(0, seconds) for seconds in worked))),
         workers=job.workers,
+        min_workers=job.min_workers,
         gpus_per_worker=job.worker_gpus,
         checkpoint_every_s=job.checkpoint_every or 0,
         saves_on_notice=job.saves_on_notice,

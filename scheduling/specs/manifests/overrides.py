@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from scheduling.pods import Manifest
+from scheduling.pods.elastic import ElasticPolicy
 from scheduling.pods.fields import put, remove
-from scheduling.pods.kinds import JOB, MPI_JOB, POD, RAY_JOB, TRAIN_JOB, JobKind
+from scheduling.pods.kinds import JOB, MPI_JOB, POD, PYTORCH_JOB, RAY_JOB, TRAIN_JOB, JobKind
 from scheduling.pods.merge import merged
 from scheduling.pods.requests import accelerators, format_quantity, main_container, named_requests, pod_requests
 from scheduling.pods.roles import ROLE_FIELDS, build_template, escape_expansion, with_variables
@@ -29,6 +30,8 @@ def override_workers(job: Manifest, kind: JobKind, workers: int) -> None:
         job["spec"] |= {"parallelism": workers, "completions": workers}
     elif kind is TRAIN_JOB:
         put(job, ("spec", "trainer", "numNodes"), workers)
+    elif kind is PYTORCH_JOB and (sizes := (elastic := ElasticPolicy(job)).get_range()):
+        elastic.set_range(min(sizes[0], workers), workers)
     elif kind is not POD:
         raise Invalid({"workers": f"This manifest counts its workers role by role. {IN_THE_MANIFEST}"})
 

@@ -8,6 +8,7 @@ from rest_framework import serializers
 
 from scheduling.models import Job
 from scheduling.pods import train_jobs
+from scheduling.pods.elastic import ElasticPolicy, find_fixed_size
 from scheduling.pods.fields import Field, Path
 from scheduling.pods.kinds import JOB, LEADER_WORKER_SET, POD, POD_GROUP, PYTORCH_JOB, TRAIN_JOB, JobKind, job_kind
 from scheduling.snapshot import catalog
@@ -100,7 +101,8 @@ class ManifestReader:
             claims = take_claim_templates(self.job, self.kind)
             self._check_templates(templates, pools)
             self._apply_options(templates)
-            found = self._fields_of_pods(templates) | self._fields_of_queueing(site, cluster)
+            found = self._apply_elastic_policy(templates) if self.kind is PYTORCH_JOB else {}
+            found |= self._fields_of_pods(templates, is_elastic=bool(found)) | self._fields_of_queueing(site, cluster)
             roles = templates.roles(self.options["workers"])
         # On a launcher or a worker, a label that is meant for the leader would draw a Service's traffic.
         withheld = sorted(key for key, text in found["labels"].value.items() if labels.get(key, text) == text)
@@ -222,7 +224,22 @@ class ManifestReader:
         if self.kind is TRAIN_JOB:
             overrides.write_trainer_overrides(self.job.value, templates.main_container(templates.roles(copies)), given)
 
-    def _fields_of_pods(self, templates: PodTemplates) -> dict[str, Field]:
+    def _apply_elastic_policy(self, templates: PodTemplates) -> dict[str, Field]:
+        """Brings a PyTorchJob to its full size, and returns the `min_workers` that its `elasticPolicy` gives it."""
+        elastic, roles = ElasticPolicy(self.job.value), templates.roles(1)
+        workers, sizes = sum(role["workers"] for role in roles), elastic.get_range()
+        can_resize = roles[-1]["gpus"] and not any(find_fixed_size(role["template"]) for role in roles)
+        if not (sizes and can_resize):
+            return {}
+        most = workers if "workers" in self.request else sizes[1]
+        fewest = self.options.get("min_workers") or min(sizes[0], most)
+        elastic.set_range(fewest, most)
+        if fewest < most:
+            text = f"It runs on {fewest:,} to {most:,} pods, as room allows. Each attempt is charged for its size."
+            self.job.note(elastic.policy.path, text, is_left_out=False)
+        return {"min_workers": Field(fewest, elastic.policy["minReplicas"].path)}
+
+    def _fields_of_pods(self, templates: PodTemplates, *, is_elastic: bool) -> dict[str, Field]:
         """Returns the job's fields that follow from its name and its pods, each with the path that it came from."""
         metadata, pod_sets, slices = self._objects()[0]["metadata"], templates.pod_sets(), templates.slices()
         name = metadata["name"] or metadata["generateName"] or metadata["name"]
@@ -234,7 +251,7 @@ class ManifestReader:
             found["kind"] = Field(Job.Kind.SERVICE, ("kind",))
         elif not self.kind.operator:
             found |= self._fields_of_own_pods([template["spec"] for template in templates.written()])
-        for pod_set in (each for each in pod_sets if each.min_count < each.count):
+        for pod_set in (each for each in pod_sets if each.min_count < each.count and not is_elastic):
             text = f"Room for all {pod_set.count} pods of {pod_set.name} is held and charged from the start."
             self.job.note(pod_set.path[:-1], text, is_left_out=False)
         found["labels"] = Field(labels, metadata["labels"].path)

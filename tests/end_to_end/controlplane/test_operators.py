@@ -14,12 +14,13 @@ from scheduling.clusters.kubernetes.doctor.context import CheckContext
 from scheduling.control.backends import get_backend
 from scheduling.control.jobs import attempt_status
 from scheduling.manifests.names import format_timestamp
-from scheduling.models import Catalog, Job
+from scheduling.models import Catalog, ClusterStatus, Job
 from scheduling.pods.kinds import MPI_JOB
 from tenants.actions.fleet import save_pool
 from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.errors import Invalid
+from tenants.models import Tier
 from tests.support.builders.desired_state import tenancy
 from tests.support.controlplane.client import is_true
 from tests.support.controlplane.fleet import EFA, HUGE_PAGES, RACK_LABEL, ZONE_LABEL, environment
@@ -179,6 +180,36 @@ def run_preempt_and_resume(portal, kind, queueing):
     resumed = [(environment(pod)["FAIRWAY_ATTEMPT"], environment(pod)["FAIRWAY_RESUME_FROM"]) for pod in pods]
     assert resumed == [("2", "/ckpt/step-1200")] * count
     finish(portal, job, kind)
+
+
+@pytest.mark.parametrize("queueing", ["native", "kueue", "volcano"])
+def test_an_elastic_pytorch_job_is_created_again_at_each_size(cloud, queueing):
+    def restart_on(workers):
+        cloud.tick_until(lambda: ClusterStatus.objects.update(swept_at=None) and stopping.exists(), "notice")
+        cloud.report_from(running(cloud, job)[0], {"path": f"/ckpt/before-{workers}"})
+        cloud.tick_until(lambda: job.attempts.live().filter(outcome="").exclude(running_at=None), "a new attempt")
+        pods, (created,) = running(cloud, job), cloud.client.list("pytorchjobs", NAMESPACE)
+        assert_as_planned(cloud, job, pods)
+        assert created["spec"]["elasticPolicy"].items() >= {"minReplicas": workers, "maxReplicas": workers}.items()
+        assert [environment(pod)["FAIRWAY_RESUME_FROM"] for pod in pods] == [f"/ckpt/before-{workers}"] * workers
+        assert {environment(pod)["PET_NNODES"] for pod in pods} == {f"{workers}:{workers}"}
+
+    apply_platform({"tenants": [{"name": "speech", "quotas": {"h100": {"guaranteed": 24}}}]}, actor=COMMAND_LINE)
+    Tier.objects.update(min_run_s=0)
+    manifest = operator_job("PyTorchJob", elasticPolicy={"minReplicas": 2, "maxReplicas": 6})
+    job = submit(cloud, "PyTorchJob", manifest, **SAVES_ON_NOTICE)
+    stopping = job.attempts.live().exclude(outcome="")
+    wait_for_pods(cloud, job, 6)
+    cloud.wait_for(job, Job.State.RUNNING)
+
+    owner = cloud.submit("neighbour", workers=2)
+    restart_on(4)
+    cloud.wait_for(owner, Job.State.RUNNING)
+    cloud.finish(owner)
+    restart_on(6)
+    finish(cloud, job, "PyTorchJob")
+
+    assert list(job.attempts.values_list("gpus", "outcome")) == [(24, "preempted"), (16, "resized"), (24, "succeeded")]
 
 
 @pytest.mark.parametrize("kind", ["PyTorchJob", "RayJob"])

@@ -62,6 +62,18 @@ def asks():
     return list(ScaleUp.objects.order_by("pk").values_list("job__name", "nodes", "state"))
 
 
+def test_a_pool_grows_only_for_an_elastic_jobs_fewest_workers(growing, monkeypatch):
+    scenario, sent = growing(), []
+    request = scenario.scaler.request
+    monkeypatch.setattr(scenario.scaler, "request", lambda desired: sent.append(desired) or request(desired))
+    scenario.submit("B1", "8x8", min_workers=2)
+
+    scenario.at(4)
+
+    assert (asks(), [pod_set.count for pod_set in sent[0].pod_sets]) == ([("B1", 2, "used")], [2])
+    assert scenario.attempts("B1")[0].workers == 2
+
+
 def test_a_pool_grows_for_a_selector_that_only_some_of_its_nodes_match(growing):
     scenario = growing()
     first, second = scenario.cluster.nodes

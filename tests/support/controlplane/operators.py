@@ -90,6 +90,9 @@ class Operators(Controller):
         name, specs = job["metadata"]["name"], job["spec"]["pytorchReplicaSpecs"]
         wanted = _kubeflow_pods(job, pod_sets(job))
         for pod in wanted.values():
+            if policy := job["spec"].get("elasticPolicy"):
+                sizes = {"name": "PET_NNODES", "value": f"{policy['minReplicas']}:{policy['maxReplicas']}"}
+                pod["spec"]["containers"] = [c | {"env": [*c.get("env", ()), sizes]} for c in pod["spec"]["containers"]]
             if "Master" in specs and pod["metadata"]["labels"][f"{KUBEFLOW}replica-type"] == "worker":
                 pod["spec"]["initContainers"] = [*pod["spec"].get("initContainers", ()), INIT_PYTORCH]
         pods = self._sync_children("pods", job, {} if is_suspended(job) else wanted)

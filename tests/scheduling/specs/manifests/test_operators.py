@@ -112,12 +112,12 @@ def test_a_run_policy_sets_the_time_limit_and_keeps_the_operators_own_fields(wor
     assert (job.time_limit_s, job.retries, job.manifest["spec"]["runPolicy"]) == (60, 0, {"backoffLimit": 2})
 
 
-@pytest.mark.parametrize(("measured", "workers"), [("cpu", 4), ("memory", 7)])
-def test_an_autoscaler_is_charged_for_only_if_it_could_add_workers(world, measured, workers):
+@pytest.mark.parametrize(("measured", "workers"), [("cpu", 6), ("memory", 7)])
+def test_an_autoscaler_is_kept_only_if_it_could_add_workers(world, measured, workers):
     metric = {"type": "Resource", "resource": {"name": measured, "target": {"type": "Utilization"}}}
     policy = {"minReplicas": 1, "maxReplicas": 6, "metrics": [metric]}
     job = job_manifests.draft(world, operator_job("PyTorchJob", elasticPolicy=policy))
-    assert (job.workers, list(notes(job))) == (workers, ["metrics" if measured == "cpu" else "Worker"])
+    assert (job.workers, "metrics" in notes(job)) == (workers, measured == "cpu")
 
 
 def test_two_unfinished_jobs_cannot_have_the_same_object_name(world):
