@@ -1,7 +1,9 @@
 """Keeps a replay's past use and budgets, as the live cycle works them out from attempts."""
 
 from collections import defaultdict, deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job, Overspent, Pool
@@ -80,6 +82,7 @@ class Meter:
         if elapsed < READ_EVERY_S and not force:
             return
         self.read_at, decays = now, {name: pool.decay(elapsed) for name, pool in self.snapshot.pools.items()}
+        figures: dict[tuple[str, str], dict[str, Any]] = {}
         for key in self.usages.keys() | self.budgets.keys():
             usage, budget, decay = self.usages[key], self.budgets.get(key), decays[key[1]]
             usage.advance(now)
@@ -90,7 +93,18 @@ class Meter:
             overspent = None
             if budget and spent >= (budget.budget_gpu_hours or 0) * 3600:
                 overspent = Overspent.HARD if budget.budget_hard else Overspent.SOFT
-            self.snapshot.ledger.record_use(*key, past_use=max(0, usage.past_use), overspent=overspent)
+            figures[key] = {"past_use": max(0, usage.past_use), "overspent": overspent}
         for key, people in self.people.items():
             people.advance(now)
-            self.snapshot.ledger.record_use(*key, past_use_by_person=people.past_use)
+            figures[key]["past_use_by_person"] = people.past_use
+        self._follow_budgets({key: figures[key]["overspent"] for key in self.budgets}, now)
+        for key, fields in figures.items():
+            self.snapshot.ledger.record_use(*key, **fields)
+
+    def _follow_budgets(self, states: Mapping[tuple[str, str], Overspent | None], now: float) -> None:
+        """Works the guarantees out again if a budget has run out or returned, since a hard one takes them away."""
+        ledger = self.snapshot.ledger
+        if any(ledger.tenants[name].quotas[pool].overspent is not state for (name, pool), state in states.items()):
+            for key, state in states.items():
+                ledger.record_use(*key, overspent=state)
+            self.snapshot.set_tenants(ledger.tenants.values(), now)

@@ -20,7 +20,11 @@ class Account:
         # The accounts from the top department down to this one, without the pool's root account.
         self.path: tuple[Account, ...] = (*parent.path, self) if parent else ()
         self.children: list[Account] = []
-        self.guaranteed = quota.guaranteed  # less than the quota's while the pool is short
+        # Past a hard budget, its own or a department's above it, a tenant has no guarantee.
+        self.is_over_budget: bool = quota.overspent is Overspent.HARD or bool(parent and parent.is_over_budget)
+        self.guaranteed = (
+            0 if self.is_over_budget else quota.guaranteed
+        )  # less than the quota's while the pool is short
         self.unlendable = 0  # the part of the guarantee that is not lent
         self.used: float = 0  # GPUs, in which a slice counts as a fraction
         self.cpu = self.memory = 0  # of workers that have GPUs
@@ -104,6 +108,7 @@ class Ledger:
         self._sizes = {pool: pool_state.open_gpus(now) for pool, pool_state in pool_states.items()}
         self.roots: dict[str, Account] = {}
         self.accounts: dict[str, dict[str, Account]] = {}  # by pool, then tenant
+        self.over_budget: dict[str, list[Account]] = defaultdict(list)  # by pool, those past a hard budget
         self._children: dict[str | None, list[Tenant]] = defaultdict(list)
         for tenant in self.tenants.values():
             self._children[tenant.parent].append(tenant)
@@ -128,12 +133,16 @@ class Ledger:
             self.accounts[flavor.quota_pool],
         )
         self._sizes[flavor.name] = self._sizes[flavor.quota_pool]
+        self.over_budget[flavor.name] = self.over_budget[flavor.quota_pool]
 
     def account(self, job: Job, pool: str) -> Account:
         return self.accounts[pool][job.tenant]
 
     def record_use(self, name: str, pool: str, **figures: Any) -> None:
-        """Sets fields of a tenant's `Quota` that say what it has used. `Snapshot.trial` does not undo this."""
+        """Sets fields of a tenant's `Quota` that say what it has used. `Snapshot.trial` does not undo this.
+
+        Guarantees follow a change in a hard budget only once the ledger is built again.
+        """
         account, tenant = self.accounts[pool][name], self.tenants[name]
         account.quota = replace(account.quota, **figures)
         if pool in tenant.quotas:
@@ -310,7 +319,7 @@ class Ledger:
 
     def _gpu_violation(self, job: Job, pool: str, team: Account, at_once: bool) -> QuotaViolation | None:
         wanted = committed = self.pool_states[pool].charge(job)
-        if not job.tier.can_borrow and team.non_borrowing + wanted > team.guaranteed:
+        if not (job.tier.can_borrow or team.is_over_budget) and team.non_borrowing + wanted > team.guaranteed:
             return QuotaViolation(
                 QuotaRule.TIER_CANNOT_BORROW, team.tenant, team.non_borrowing, wanted, team.guaranteed
             )
@@ -369,6 +378,8 @@ class Ledger:
         quota = tenant.quotas.get(pool) or Quota(limit=None if children else 0)
         account = self.accounts[pool][tenant.name] = Account(tenant.name, quota, parent)
         parent.children.append(account)
+        if account.is_over_budget:
+            self.over_budget[pool].append(account)
         below = sum(self._add_account(child, pool, account).guaranteed for child in children)
         if pool not in tenant.quotas:
             account.guaranteed = below

@@ -96,6 +96,10 @@ class TenantUsage:
         own = self._promised(tenant, quota_pool)
         return own * size // promised if promised > size else own
 
+    def is_over_budget(self, tenant: str, pool: str) -> bool:
+        """Returns whether the tenant, or a department above it, has spent a hard budget in the pool."""
+        return any(self.quota(each.name, pool).overspent is Overspent.HARD for each in self.lineage(tenant))
+
     def excesses(self, job: Job, pool: str, *, stopping: bool, holds: bool) -> Iterator[tuple[float, str]]:
         """Yields the amount by which the job would exceed each quota rule that applies to it, and the rule's name."""
         for tenant, key, most, rule in self._bounds(job, pool):
@@ -176,6 +180,8 @@ class TenantUsage:
         return self._sums[tenant][key]
 
     def _promised(self, tenant: str, quota_pool: str) -> int:
+        if self.is_over_budget(tenant, quota_pool):
+            return 0
         own = self.tenants[tenant].quotas.get(quota_pool)
         return own.guaranteed if own else sum(self._promised(child, quota_pool) for child in self._children[tenant])
 
