@@ -173,6 +173,7 @@ class _Cycle:
         applied = apply_plan(cluster, decided, now, lease, cache) if is_confirmed else 0
         if applied == len(decided.decisions) and decided.was_periodic:
             self.status |= {"swept_at": now, "reserved_for": decided.reserved_for}
+        self.status["failed_turn_at"] = decided.failed_turn_at
         with self.errors.deferred():
             self.status["causes_at"] = record_causes(cluster, snapshot, decided.decisions[:applied], now, lease)
         if decided.was_periodic:

@@ -72,16 +72,18 @@ class _Cycle:
         a second cycle on the result finds nothing to do, unless this one ran out of budget.
         """
         self.drain_for_maintenance()
-        decided, is_last = self.run_pass(holds_made_since=-inf, is_last=False), False
-        while decided and not is_last:
+        holds_made_since: float | None = -inf
+        while True:
+            is_last = not self.can_afford_passes(2)
+            decided = self.run_pass(holds_made_since, is_last=is_last)
+            if is_last or not decided:
+                break
             # The first pass has settled the older holds, so later passes look only at those of this cycle.
-            has_new_holds = any(isinstance(decision, Claim) for decision in decided)
-            is_last = not self.can_afford_another_pass()
-            decided = self.run_pass(holds_made_since=self.now if has_new_holds else None, is_last=is_last)
+            holds_made_since = self.now if any(isinstance(decision, Claim) for decision in decided) else None
         self.is_unfinished = bool(decided) or any(own.skipped.has_hopeful_team_left for own, _ in self.budgets.values())
 
-    def can_afford_another_pass(self) -> bool:
-        spent = self.snapshot.work - self.work_before + PASS_WORK * self.snapshot.size
+    def can_afford_passes(self, passes: int) -> bool:
+        spent = self.snapshot.work - self.work_before + passes * PASS_WORK * self.snapshot.size
         return spent < BUDGETS_FOR_PASSES * self.snapshot.tuning.search_work
 
     def run_pass(self, holds_made_since: float | None, *, is_last: bool) -> list[Decision]:
@@ -147,7 +149,7 @@ class _Cycle:
                 self.decide(decision)
                 self.shrink_jobs()
                 # A preemption changes the teams' usage, and so the order. Begin a new pass, if the budget allows one.
-                if isinstance(decision, Claim) and decision.stops and self.can_afford_another_pass():
+                if isinstance(decision, Claim) and decision.stops and self.can_afford_passes(1):
                     return
 
     def shrink_jobs(self) -> None:

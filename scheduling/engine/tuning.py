@@ -82,7 +82,7 @@ SEARCH_WORK = 250  # starting a search
 TURN_WORK = 50  # a job's turn, without its placement and its search
 VICTIM_WORK = 20  # pricing a slot by its victims, or simulating one worker's stop or start
 SKIP_WORK = 6  # skipping an ineligible job in a queue
-PASS_WORK = 2  # going over the cluster, for each node, running job and shape of waiting job
+PASS_WORK = 4  # going over the cluster, for each node, running job and shape of waiting job
 BUDGETS_FOR_PASSES = 4  # once a cycle has done this much work of all kinds, its next pass is its last
 BUDGETS_FOR_ANY_RESULT = 3  # one search may spend one budget to improve its result, and this many to find any
 
@@ -118,4 +118,4 @@ MAX_COUNTED_INTERRUPTIONS = 40  # keeps the power finite
 MAX_ESTIMATE_STEPS = 60  # cycles that one estimate may simulate
 DETAILED_ESTIMATE_STEPS = 15  # steps that also stop at chances to preempt, which could otherwise use up all
 MIN_GUESSED_RUNTIME = 10 * MINUTE  # the least that a job with no time limit is guessed to go on for
-MAX_RECORDED_CAUSES = 500  # shapes of job, the longest waiting, whose cause is recorded
+MAX_RECORDED_CAUSES = 500  # shapes of job, each team's longest waiting, whose cause is recorded

@@ -34,6 +34,7 @@ class ClusterStatus(models.Model):
     cycle_s = models.FloatField(null=True)  # how long the latest one took
     swept_at = models.DateTimeField(null=True)  # the engine's last periodic cycle
     reserved_for = models.JSONField(default=dict)  # by pool, the job that has its reservation
+    failed_turn_at = models.JSONField(default=dict, db_default={})  # by team, for the engine to share its budget
     causes_at = models.DateTimeField(null=True)  # when the causes of waiting were last looked at
     guarantee_waits = models.JSONField(default=list, db_default=[])  # a `GuaranteeWait` for each, as of `swept_at`
     metered_at = models.DateTimeField(null=True)

@@ -118,6 +118,8 @@ class _Runner:
         self.meter.read(self.now)
         decided = self.policy(self.snapshot, self.now)
         self.snapshot.remember(decided, self.now)
+        if decided.is_unfinished:  # a live cluster has a cycle every second
+            self._at(self.now + 1, lambda: True)
         for decision in verified(self.snapshot, decided.decisions, self.now):
             self.snapshot.apply(decision, self.now)
             self._carry_out(decision)

@@ -46,7 +46,7 @@ def load_snapshot(
     if last and tenants != last.tenants:  # as they do each minute, by their past use
         snapshot.set_tenants(tenants, now.timestamp())
     snapshot.periodic_cycle_at = status.swept_at.timestamp() if status.swept_at else -inf
-    snapshot.reserved_for = status.reserved_for
+    snapshot.reserved_for, snapshot.failed_turn_at = status.reserved_for, status.failed_turn_at
     snapshot.update_stop_times(load_stop_times(status))
 
     held, requests = list(Hold.objects.filter(pool__in=fleet.pools)), list_open_requests(fleet.pools)

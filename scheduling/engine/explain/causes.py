@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
-from heapq import nsmallest
 from math import inf
 
 from scheduling.engine.explain.closures import Closures
 from scheduling.engine.explain.reasons import Obstacle, deferral_reason
 from scheduling.engine.explain.shortage import layout_shortage, shortage_reason
+from scheduling.engine.explain.wording import has_roles
 from scheduling.engine.placement.fit import place
 from scheduling.engine.queue.admission import Admission
+from scheduling.engine.queue.budget import Budget, round_robin
 from scheduling.engine.queue.ordering import head
 from scheduling.engine.state.quota import QuotaRule
 from scheduling.engine.state.snapshot import Snapshot, fifo_key
@@ -33,10 +34,16 @@ def wait_causes(snapshot: Snapshot, now: float, queued_since: float) -> Iterator
     admissions = {pool: Admission(snapshot, pool, now) for pool in snapshot.pool_states}
     closures = Closures(snapshot, now)
     heads = [queue[0] if queue[0].not_before is None else head(queue, now) for queue in snapshot.queues.values()]
-    for job in nsmallest(MAX_RECORDED_CAUSES, filter(None, heads), key=fifo_key):
-        if job.pools and job.queued_at >= queued_since:
+    due = [job for job in heads if job and job.pools and job.queued_at >= queued_since]
+    budget = Budget(snapshot.tuning.search_work, len({job.tenant for job in due}))
+    for job in round_robin(due, lambda job: job.tenant, fifo_key, MAX_RECORDED_CAUSES):
+        # Only unequal roles can be costly to place, so the count of jobs is bound enough for the others.
+        if not has_roles(job) or budget.allows(job.tenant):
+            before = snapshot.work
             found = (_cause(admissions[pool], closures, job, is_full_scan=queued_since == -inf) for pool in job.pools)
-            yield snapshot.queue_of(job), min(found)[1]
+            _, cause = min(found)
+            budget.spend(job.tenant, snapshot.work - before if has_roles(job) else 0)
+            yield snapshot.queue_of(job), cause
     for hold in snapshot.holds.values():
         if max(hold.since, hold.job.queued_at) >= queued_since:
             yield [hold.job], Cause.CAPACITY  # its GPUs are not free yet

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from scheduling.engine.explain.closures import Closures
 from scheduling.engine.explain.feasibility import infeasibility_in_pool
 from scheduling.engine.explain.shortage import layout_shortage, shortage_reason
-from scheduling.engine.explain.wording import Reason, format_duration, pluralize, unit_of
+from scheduling.engine.explain.wording import Reason, format_duration, has_roles, pluralize, unit_of
 from scheduling.engine.placement.fit import place
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.cost import locality_wait
 from scheduling.engine.queue.admission import Admission
+from scheduling.engine.queue.budget import Budget
 from scheduling.engine.state.quota import IN_NAMESPACE, QuotaRule, QuotaViolation
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Hold, Job
@@ -78,6 +79,8 @@ class Explainer:
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.snapshot, self.now, self.closures = snapshot, now, Closures(snapshot, now)
         self._admissions: dict[str, Admission] = {}
+        # Without a bound, explaining a long list of hopeless jobs would take a search for each.
+        self._failures = Budget(snapshot.tuning.search_work, len({team for team, _ in snapshot.queues}))
         self._findings: dict[tuple[str, Hashable], PoolReason] = {}
 
     def explain(self, job: Job) -> Reason:
@@ -160,15 +163,18 @@ class Explainer:
         snapshot, now, pool_state = self.snapshot, self.now, self.snapshot.pool_states[pool]
         if (admission := self._admissions.get(pool)) is None:
             admission = self._admissions[pool] = Admission(snapshot, pool, now)
-        if nodes := place(snapshot, job, pool, now):
+        before, may_search = snapshot.work, self._failures.allows(job.tenant)
+        # Packing unequal roles can take as long as a search.
+        if (may_search or not has_roles(job)) and (nodes := place(snapshot, job, pool, now)):
             if not admission.decide(job, may_preempt=False):
                 return PoolReason(Obstacle.TURN, deferral_reason(admission, job, nodes))
             text = f"There is room for it in {pool_state.quota_pool}, and the scheduler has yet to reach it."
             return PoolReason(Obstacle.NONE, Reason("next", text))
         may_preempt = admission.is_within_guarantee(job) or (self._is_new(job) and admission.may_preempt_to_borrow(job))
-        if may_preempt and admission.decide(job):
+        if may_search and may_preempt and admission.decide(job):
             text = f"Room can be made for it in {pool_state.quota_pool}, and the scheduler has yet to reach it."
             return PoolReason(Obstacle.NONE, Reason("next", text))
+        self._failures.spend(job.tenant, snapshot.work - before)
         reason = shortage_reason(snapshot, pool_state, job, now)
         if reason.code in ("no_layout", "no_nodes"):
             return PoolReason(Obstacle.NO_NODES, reason)

@@ -30,6 +30,7 @@ def shortage_reason(snapshot: Snapshot, pool_state: PoolState, job: Job, now: fl
         return Reason("no_layout", f"{text} {_layout_note(snapshot, pool_state)}")
     if not (pool_state.hosts or (snapshot.cpu_nodes.hosts and not job.total_gpus)):
         return Reason("no_nodes", f"No node of {pool_state.name} has been found yet.")
+    snapshot.work += (len(job.pod_sets(pool_state.name)) - 1) * len(pool_state.hosts)  # a scan for each further role
     reason = _Shortage(snapshot, pool_state, job, now).reason()
     if reason.code == "nodes_closed" or not job.total_gpus:
         return reason

@@ -1,12 +1,13 @@
 """One pass over a pool's queue, within the cycle's budgets.
 
 Jobs take turns in fair-share order, unless the pre-filter rules them out. A team that is out of budget for searches
-still gets free GPUs. One that is out of budget for failed placements too has its jobs skipped, and `skipped.py` then
+still gets free GPUs. One that is out of budget for placements too has its jobs skipped, and `skipped.py` then
 gives some of them a turn out of order.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from math import inf
 
 from scheduling.engine.decisions import Claim, Start
 from scheduling.engine.queue.admission import Admission
@@ -31,16 +32,19 @@ class PhaseBudgets:
     def __init__(self, snapshot: Snapshot, pool: str, now: float, work: float, failed_at: dict[str, float]) -> None:
         teams = sum(map(bool, snapshot.team_heads[pool].values()))
         self.searches = Budget(work, teams)
-        # Gangs have their own, so that those which find no close placement never keep a small job from free GPUs.
-        self._failed_gangs, self._failed_singles = Budget(work, teams), Budget(work, teams)
+        # These are apart so that, for example, gangs which find no close placement never keep a small job waiting.
+        self._gangs, self._singles, self._without_gpus = (Budget(work, teams) for _ in range(3))
         self.skipped = SkippedJobs(snapshot, pool, now, work, failed_at)
 
-    def failed_placements(self, job: Job) -> Budget:
-        """Returns the budget for the turns, of jobs like this one, that fail without a search."""
-        return self._failed_gangs if job.workers > 1 else self._failed_singles
+    def placements(self, job: Job) -> Budget:
+        """Returns the budget for placing jobs like this one.
+
+        Only failures are charged to it, as the pool's GPUs bound the rest. A job without GPUs is charged to start too.
+        """
+        return (self._gangs if job.workers > 1 else self._singles) if job.total_gpus else self._without_gpus
 
     def refused_teams(self) -> set[str]:
-        return self.searches.refused | self._failed_gangs.refused | self._failed_singles.refused
+        return self.searches.refused | self._gangs.refused | self._singles.refused | self._without_gpus.refused
 
 
 class QueuePass:
@@ -76,6 +80,8 @@ class QueuePass:
         may_search, since = budgets.searches.allows, admission.searches_if_queued_since
 
         def with_room_or_due(team: str, coarse: bool, jobs: list[Job]) -> list[Job]:
+            if since == -inf:
+                return jobs
             ids = {job.id for job in prefilter.with_room(team, jobs, coarse=coarse)}
             return [job for job in jobs if job.queued_at >= since or job.id in ids]
 
@@ -123,10 +129,11 @@ class QueuePass:
             if has_searched := snapshot.searches > searches:
                 budgets.searches.spend(team, work)
                 budgets.skipped.tried.add(job.id)
+            elif not (decision and job.total_gpus):
+                budgets.placements(job).spend(team, work)
             if decision:
                 yield decision
             elif not has_searched or self.prefilter.has_room(job):
-                budgets.failed_placements(job).spend(team, TURN_WORK if has_searched else work)
                 self.prefilter.invalidate(job)
 
     def _admit_out_of_order(
@@ -172,15 +179,15 @@ class _FilteredQueue(TeamQueue):
         self.skips_to_next_filter, self.was_filtered = 0, False
 
         def may_have_turn(job: Job) -> bool:
-            return budgets.failed_placements(job).allows(job.tenant) and eligible(job)
+            return budgets.placements(job).allows(job.tenant) and eligible(job)
 
         super().__init__(admission.snapshot, admission.pool, admission.now, heads, may_have_turn)
 
     def on_skip(self, job: Job) -> None:
-        budget = self.budgets.failed_placements(job)
+        budget = self.budgets.placements(job)
         self.skips_to_next_filter -= 1
         if not budget.allows(self.team):
-            self.keep(lambda jobs: [other for other in jobs if self.budgets.failed_placements(other) is not budget])
+            self.keep(lambda jobs: [other for other in jobs if self.budgets.placements(other) is not budget])
         elif self.skips_to_next_filter < 0:
             # Free GPUs usually run out before most of a long queue is reached, so the first filter is the coarse one.
             self.keep(partial(self.prefilter, not self.was_filtered))
