@@ -46,6 +46,7 @@ urlpatterns = [
     path("jobs/<int:pk>/exemption/", gpu_use.exempt, name="job-exempt"),
     path("jobs/<int:pk>/exemption/end/", gpu_use.unexempt, name="job-unexempt"),
     path("jobs/<int:pk>/logs/", job_pages.logs, name="job-logs"),
+    path("jobs/<int:pk>/spread/", job_pages.spread, name="job-spread"),
     path("jobs/<int:pk>/extend/", job_pages.extend, name="job-extend"),
     path("jobs/templates/", job_templates.template_list, name="job-templates"),
     path("jobs/templates/save/", job_templates.save, name="job-template-save"),

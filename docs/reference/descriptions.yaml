@@ -37,6 +37,7 @@ job:
   shared: Asks for a time slice.
   topology: Keeps the gang's GPU workers together.
   topology.required: Waits rather than spread out.
+  allow_spread: Starts a gang across more racks than it needs, rather than wait for a closer place.
   locality: Keeps each worker's GPUs together inside its node.
   locality.within: What the GPUs share.
   locality.pcie_generation: The oldest acceptable PCIe generation.

@@ -6,14 +6,15 @@ from portal.cli.admin.commands import admin
 from portal.cli.checkpoint_helper import checkpoint_helper
 from portal.cli.client.approvals import approve, refuse, requests
 from portal.cli.client.fleet import cordon, cordons, maintenance, plan_maintenance, uncordon
-from portal.cli.client.jobs import cancel, jobs, logs, show_job, wait
+from portal.cli.client.jobs import cancel, jobs, logs, show_job, spread, wait
 from portal.cli.client.login import completion, login, logout
 from portal.cli.client.reports import quota, usage
 from portal.cli.client.submit import submit
 from portal.cli.serve import serve
 from portal.cli.simulate import simulate
 
-CLIENT = [login, logout, submit, jobs, show_job, logs, wait, cancel, quota, usage, requests, approve, refuse]
+CLIENT = [login, logout, submit, jobs, show_job, logs, wait, spread, cancel]
+CLIENT += [quota, usage, requests, approve, refuse]
 CLIENT += [cordons, cordon, uncordon, maintenance, plan_maintenance]
 
 

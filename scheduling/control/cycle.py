@@ -26,6 +26,7 @@ from scheduling.control.jobs.adoption import reconcile_kubectl_jobs, record_kube
 from scheduling.control.jobs.deadlines import end_jobs_of_removed_teams, enforce_deadlines
 from scheduling.control.jobs.guarantee_waits import track_guarantee_waits
 from scheduling.control.jobs.services import reconcile_services_and_budgets
+from scheduling.control.jobs.spread_offers import record_spread_offers
 from scheduling.control.jobs.sweeps import advance_sweeps
 from scheduling.control.jobs.unmanaged_pods import record_unmanaged_pods
 from scheduling.control.jobs.wait_causes import record_causes
@@ -179,6 +180,9 @@ class _Cycle:
         if decided.was_periodic:
             with self.errors.deferred():
                 self.status["guarantee_waits"] = track_guarantee_waits(snapshot, lease.status, now)
+        if decided.was_periodic:
+            with self.errors.deferred():
+                record_spread_offers(snapshot, decided.decisions[:applied], now, lease)
         if applied == len(decided.decisions):
             self.status["refusals"] = {}
         elif is_confirmed:

@@ -88,6 +88,7 @@ BUDGETS_FOR_ANY_RESULT = 3  # one search may spend one budget to improve its res
 
 # The queue.
 MAX_TREE_DEPTH = 5  # of tenants
+STARVING_AT_ONCE = 1 / 2  # a job that needs this share of its pool does not wait for the starvation threshold
 SKIPS_BETWEEN_FILTERS = 1 / 25  # skips before a team's queue is filtered again, for each job in it
 SHORTLIST = 64  # of a team's skipped jobs, and as many sampled ones, that may get a turn out of order
 WIDE_SEARCH = 8  # times the usual number of candidate nodes
@@ -117,5 +118,8 @@ MAX_COUNTED_INTERRUPTIONS = 40  # keeps the power finite
 # Estimates and causes.
 MAX_ESTIMATE_STEPS = 60  # cycles that one estimate may simulate
 DETAILED_ESTIMATE_STEPS = 15  # steps that also stop at chances to preempt, which could otherwise use up all
+GUESSED_RUNTIME_PER_AGE = 2  # a job with no time limit is guessed to run this many times the median age of running jobs
 MIN_GUESSED_RUNTIME = 10 * MINUTE  # the least that a job with no time limit is guessed to go on for
 MAX_RECORDED_CAUSES = 500  # shapes of job, each team's longest waiting, whose cause is recorded
+MAX_NAMED_NODES = 2  # in a pending reason; more are only counted
+MAX_LOCALITY_CHECKS = 50  # gangs of one pool that a periodic cycle tries spread out, to tell their owners

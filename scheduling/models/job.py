@@ -161,6 +161,7 @@ class Job(models.Model):
     retries = models.PositiveIntegerField(default=0)
     exclusive = models.BooleanField(default=False)
     movable = models.BooleanField(default=True)
+    allow_spread = models.BooleanField(default=False, db_default=False)  # it waits for no closer placement
     queue_timeout_s = models.PositiveIntegerField(null=True)  # of each wait
     lease_s = models.PositiveIntegerField(null=True)
     lease_until = models.DateTimeField(null=True)

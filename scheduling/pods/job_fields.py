@@ -54,7 +54,8 @@ JOB_FIELDS = {
     # `fit_digest` stands in the shape for `ports`, `pod`, `roles`, `time_limit_s` and `checkpoint`.
     **dict.fromkeys(("fit_digest", "gpus_of_roles"), SHAPE),
     "min_workers": FIT,
-    **dict.fromkeys(("time_limit_s", "checkpoint", "movable", "interruptions", "save_s", "restore_s"), ENGINE),
+    **dict.fromkeys(("time_limit_s", "checkpoint", "movable", "allow_spread"), ENGINE),
+    **dict.fromkeys(("interruptions", "save_s", "restore_s"), ENGINE),
     **dict.fromkeys(("id", "submitted_by", "origin", "source", "preflight"), ENGINE),
     **dict.fromkeys(("submitted_at", "released_at", "requeued_at", "not_before"), ENGINE),
     **dict.fromkeys(("submitted_priority", "precedence"), ENGINE),

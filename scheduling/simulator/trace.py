@@ -42,6 +42,7 @@ class TraceJob:
     memory_gib_per_worker: float = 0
     exclusive: bool = False
     movable: bool = True
+    allow_spread: bool = False
     save_s: float = 30
     restore_s: float = 30
     min_workers: int | None = None  # None: it is not elastic

@@ -77,6 +77,7 @@ def engine_jobs(trace: Trace) -> list[Job]:
             checkpoint_every=job.checkpoint_every_s or None,
             saves_on_notice=job.saves_on_notice,
             movable=job.movable,
+            accepts_spread=job.allow_spread,
             min_workers=job.min_workers if job.min_workers != job.workers else None,
             submitted_at=job.submit_s,
             queued_at=job.submit_s,

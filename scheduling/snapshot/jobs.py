@@ -212,6 +212,7 @@ def _build_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.Jo
         submitted_at=job.eligible_at.timestamp(),
         queued_at=(job.requeued_at or job.eligible_at).timestamp(),
         not_before=job.not_before.timestamp() if job.not_before else None,
+        accepts_spread=job.allow_spread,
         has_pods=job.waits_as_pods,
         needs=get_locality_traits(job, required=True),
         prefers=get_locality_traits(job, required=False),

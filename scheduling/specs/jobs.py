@@ -91,6 +91,9 @@ class JobSpec(_LeadingFields, WorkerSpec):
         default=False, help_text="A time slice: cheap, but with no memory isolation and no set share of the GPU's time."
     )
     topology = TopologySpec(required=False, allow_null=True)
+    allow_spread = serializers.BooleanField(
+        default=False, help_text="A gang starts across more racks than it needs, rather than wait for a closer place."
+    )
     locality = LocalitySpec(required=False, allow_null=True, help_text="Inside each node.")
     time_limit = Duration(source="time_limit_s", required=False, allow_null=True, help_text="Of each attempt.")
     checkpoint = CheckpointPolicySpec(required=False, allow_null=True)

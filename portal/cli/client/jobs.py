@@ -1,4 +1,4 @@
-"""The commands that list, show, wait for and cancel jobs, and print their logs."""
+"""The commands that list, show, wait for, spread and cancel jobs, and print their logs."""
 
 import sys
 import time
@@ -159,6 +159,19 @@ def wait(job_id: int, with_logs: bool, timeout: int | None, cancels: bool, own_c
     if as_json:
         show_json(job)
     sys.exit(report_result(job, own_code=own_code))
+
+
+@click.command(cls=ClientCommand)
+@job_argument
+def spread(job_id: int, as_json: bool) -> None:
+    """Let a waiting gang start now across more racks, and run slower. It keeps its place in the queue."""
+    job = connect().post(f"jobs/{job_id}/spread/")
+    if as_json:
+        show_json(job)
+        return
+    show(f"Job {job_id} ({job['name']}) no longer waits for a closer place.")
+    if job["waiting"]:
+        show(job["waiting"]["text"])
 
 
 @click.command(cls=ClientCommand)

@@ -23,6 +23,7 @@ CANCELLED = Topic("job.cancelled", Kind.NOTICES, "{count} jobs were cancelled")
 REORDERED = Topic("job.reordered", Kind.NOTICES, "{count} jobs were moved in the queue")
 IDLE = Topic("job.idle", Kind.NOTICES, "{count} jobs are idle, and will be stopped", is_urgent=True)
 NEAR_LIMIT = Topic("job.near_time_limit", Kind.NOTICES, "{count} jobs are near their time limits", is_urgent=True)
+COULD_SPREAD = Topic("job.could_start_spread", Kind.NOTICES, "{count} jobs could start now, spread out")
 
 # By an event's action: its topic, and what is said of the job.
 EVENT_TOPICS = {
@@ -31,6 +32,7 @@ EVENT_TOPICS = {
     "reorder": (REORDERED, "was moved in the queue"),
     "idle": (IDLE, "is idle, and will be stopped"),
     "time_warning": (NEAR_LIMIT, "is near its time limit"),
+    "spread_offer": (COULD_SPREAD, "could start now, spread out"),
 }
 # The same for a stop, by the attempt's outcome. After any other outcome the job is retried, or a `failed` follows.
 STOPS: dict[str, tuple[Topic, str]] = {

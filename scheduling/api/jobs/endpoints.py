@@ -15,6 +15,7 @@ from scheduling.actions.jobs.bulk import dry_run_jobs, submit_jobs
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.deadlines import renew_lease
 from scheduling.actions.jobs.rules import NeverFits
+from scheduling.actions.jobs.spread import allow_spread
 from scheduling.actions.jobs.submit import submit_job
 from scheduling.api.jobs.serializers import (
     BulkForecastSerializer,
@@ -80,7 +81,7 @@ class Jobs(Endpoint):
     queryset = Job.objects.whole().select_related("tenant", "cluster", "tier")
     serializer_class = JobDetailSerializer
     parameters = {"list": JobFilters, "create": SubmissionOptions, "bulk": SubmissionOptions}
-    scopes = {"create": Scope.SUBMIT, "bulk": Scope.SUBMIT, "renew": Scope.SUBMIT, "cancel": Scope.CANCEL}
+    scopes = {**dict.fromkeys(("create", "bulk", "renew", "spread"), Scope.SUBMIT), "cancel": Scope.CANCEL}
     paged = ("list", "logs")
 
     @extend_schema(responses=JobSerializer(many=True))
@@ -148,6 +149,12 @@ class Jobs(Endpoint):
     def renew(self, request: Request, id: int) -> Response:
         """Start its lease afresh. Once it is over, or has notice for a lapse, this changes nothing."""
         return self._detail(renew_lease(self.get_object(), actor=self.actor))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def spread(self, request: Request, id: int) -> Response:
+        """Let a waiting gang start spread out, rather than wait for a closer place. It keeps its place in the queue."""
+        return self._detail(allow_spread(self.get_object(), actor=self.actor))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])

@@ -17,6 +17,7 @@ from scheduling.engine.state.hosts import DRAINED, Host, ZonedHost
 from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.quota import QuotaViolation
 from scheduling.engine.state.snapshot import Snapshot
+from scheduling.engine.tuning import MAX_NAMED_NODES
 from scheduling.engine.types import Closure, Job, Node, PodSet
 
 STATES = {
@@ -29,7 +30,6 @@ STATES = {
     None: "out of service",
 }
 NODE_STATE_TAINTS = "node.kubernetes.io/"  # Kubernetes puts these on a node that is cordoned or not ready
-MAX_NAMED_NODES = 2  # more nodes than this are only counted
 
 
 class ClosedNodes(NamedTuple):

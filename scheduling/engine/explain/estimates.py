@@ -12,7 +12,12 @@ from scheduling.engine.decisions import Start
 from scheduling.engine.preemption.cost import locality_wait, stop_cost
 from scheduling.engine.queue.reserved_nodes import expected_end
 from scheduling.engine.state.snapshot import Snapshot, fifo_key
-from scheduling.engine.tuning import DETAILED_ESTIMATE_STEPS, MAX_ESTIMATE_STEPS, MIN_GUESSED_RUNTIME
+from scheduling.engine.tuning import (
+    DETAILED_ESTIMATE_STEPS,
+    GUESSED_RUNTIME_PER_AGE,
+    MAX_ESTIMATE_STEPS,
+    MIN_GUESSED_RUNTIME,
+)
 from scheduling.engine.types import Job, Run
 
 
@@ -37,7 +42,7 @@ def estimate_starts(
     estimates = {job_id: Estimate(start, is_rough=False) for job_id, start in firm.items()}
     ages = [now - run.started_at for run in snapshot.runs.values() if not run.job.time_limit]
     if ages and (unknown := set(job_ids) - set(firm)):
-        typical = max(2 * median(ages), MIN_GUESSED_RUNTIME)
+        typical = max(GUESSED_RUNTIME_PER_AGE * median(ages), MIN_GUESSED_RUNTIME)
 
         def guessed_end(run: Run, moment: float) -> float:
             if run.job.time_limit:

@@ -213,10 +213,14 @@ def deferral_reason(admission: Admission, job: Job, nodes: tuple[str, ...]) -> R
             f"{first.tenant}. A job that saves on notice, or has a short enough time limit, may fill in."
         )
         return Reason("reserved", text, {"reserved_gpus": first.total_gpus})
-    wait = locality_wait(job, pool_state.pool, spread(pool_state, job, nodes), snapshot.tuning)
-    minutes = max(1, round((job.queued_at + wait - now) / 60))
-    text = f"It would fit now, but spread out and so slower. It waits up to {minutes} more min for a closer place."
-    return Reason("locality", text, {"minutes": minutes})
+    pool, levels = pool_state.pool, spread(pool_state, job, nodes)
+    minutes = max(1, round((job.queued_at + locality_wait(job, pool, levels, snapshot.tuning) - now) / 60))
+    percent = round(100 * pool.slowdown(levels))
+    text = (
+        f"It would fit now, but spread out and about {percent}% slower. "
+        f"It waits up to {format_duration(60 * minutes)} more for a closer place."
+    )
+    return Reason("locality", text, {"minutes": minutes, "slowdown_percent": percent})
 
 
 def _hold_reason(snapshot: Snapshot, hold: Hold) -> Reason:

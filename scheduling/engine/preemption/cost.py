@@ -1,7 +1,7 @@
 """The costs of stopping a job, spreading a gang and waiting. All are in GPU-seconds, so that they can be compared."""
 
 from scheduling.engine.state.pools import PoolState
-from scheduling.engine.tuning import MAX_COUNTED_INTERRUPTIONS, Tuning
+from scheduling.engine.tuning import MAX_COUNTED_INTERRUPTIONS, STARVING_AT_ONCE, Tuning
 from scheduling.engine.types import Job, Pool, Run
 
 
@@ -55,4 +55,4 @@ def is_starving(job: Job, pool_state: PoolState, now: float) -> bool:
     Other jobs may not, because in a large pool they mostly start without it.
     """
     has_waited = now - job.queued_at >= pool_state.pool.starvation_threshold
-    return has_waited or 2 * pool_state.devices(job) >= pool_state.total.gpus
+    return has_waited or pool_state.devices(job) >= STARVING_AT_ONCE * pool_state.total.gpus

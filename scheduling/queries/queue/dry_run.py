@@ -110,7 +110,7 @@ def _forecast(draft: Job, preflight: PreflightResult, now: datetime, actor: Acto
     return Forecast(
         "later",
         wait.code,
-        wait.text,
+        f"{wait.text} With `allow_spread: true` it would start now." if wait.code == "locality" else wait.text,
         figures=wait.figures,
         position=wait.position,
         estimated_start=wait.estimated_start,

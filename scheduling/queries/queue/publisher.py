@@ -45,8 +45,8 @@ READER_CPU_S = 0.05  # what a reader spends on one job's unpublished estimate
 # minute's budget is spent, the rest of that minute's submissions count as a burst, and are not explained.
 SUBMISSION_BUDGET, MIN_SUBMISSION_COST = 3000, 50
 
-# A published wait is dropped when one of these changes: the job has run since, or a lead has reordered it.
-QUEUE_ENTRY_FIELDS = ("requeued_at", "tier_id", "precedence")
+# A published wait is dropped when one of these changes: the job has run since, been reordered, or may now spread.
+QUEUE_ENTRY_FIELDS = ("requeued_at", "tier_id", "precedence", "allow_spread")
 # All of them are dropped after a write to one of these, so that whoever raises a quota sees its effect at once.
 POLICY_TABLES = (Cluster, Pool, Tenant, Tier, Quota, Grant, PersonCap)
 

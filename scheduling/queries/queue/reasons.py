@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 
 from django.utils import timezone
 
+from scheduling.actions.jobs.spread import with_spread_hint
 from scheduling.engine.explain.estimates import Estimate, estimate_starts
 from scheduling.engine.explain.oversized import request_note
 from scheduling.engine.explain.positions import positions
@@ -108,6 +109,9 @@ def explain_in_snapshot(
 ) -> dict[int, QueueStatus]:
     """Returns the status of each of these jobs that is waiting in the snapshot, by id."""
     waits = explain_capacity(cluster, snapshot, job_ids, estimates, now)
+    for pk, wait in waits.items():
+        if wait.code == "locality":
+            waits[pk] = replace(wait, text=with_spread_hint(wait.text, pk))
     blocked = _find_blocked(cluster, waits, now)
     return waits | {pk: QueueStatus(reason.code, reason.text, {}, waits[pk].position) for pk, reason in blocked.items()}
 

@@ -9,8 +9,9 @@ from django.db.models import Q
 from django.utils import timezone
 
 from scheduling.engine.resources import GIB
+from scheduling.engine.stop_times import TeamStopTimes
 from scheduling.engine.types import DEFAULT_TIERS
-from scheduling.models import Job, Node
+from scheduling.models import ClusterStatus, Job, Node
 from scheduling.models.job import PLANNED_LARGE_FIELDS
 from scheduling.reports.archive.selection import get_retention_cutoff
 from scheduling.simulator.trace import (
@@ -27,6 +28,7 @@ from scheduling.simulator.trace import (
 )
 from scheduling.snapshot.jobs import to_engine_job, to_engine_tier
 from scheduling.snapshot.roles import RolePlanner, get_role_planner
+from scheduling.snapshot.stop_times import load_stop_times
 from tenants.actor import Actor
 from tenants.errors import Conflict
 from tenants.models import Cluster, Grant, Pool, Tenant, Tier
@@ -62,9 +64,9 @@ def export_trace(cluster: Cluster, days: float, *, actor: Actor) -> TraceExport:
     read = rows.select_related("tenant", "tier", "cluster").prefetch_related("attempts").iterator(chunk_size=200)
     on_slices = set(rows.filter(attempts__device__gt="").values_list("pk", flat=True))
     planner = get_role_planner(cluster)
-    jobs = [
-        _build_trace_job(row, {pool.name for pool in pools}, period, planner) for row in read if row.pk not in on_slices
-    ]
+    times = load_stop_times(ClusterStatus.objects.filter(cluster=cluster).first() or ClusterStatus())
+    names = {pool.name for pool in pools}
+    jobs = [_build_trace_job(row, names, period, planner, times) for row in read if row.pk not in on_slices]
     ran = tuple(filter(None, jobs))
     if not ran:
         where = " on whole GPUs" * bool(on_slices)
@@ -111,10 +113,13 @@ class _Period:
         return max(0, (moment - self.start).total_seconds())
 
 
-def _build_trace_job(row: Job, pools: set[str], period: _Period, planner: RolePlanner) -> TraceJob | None:
+def _build_trace_job(
+    row: Job, pools: set[str], period: _Period, planner: RolePlanner, times: Mapping[str, TeamStopTimes]
+) -> TraceJob | None:
     """Returns the job as a row of a trace, or None if it did not run in these pools during the period.
 
     Its duration is the work that it did inside the period and did not lose, as time at its full size.
+    If it was never stopped, it saves and restarts as its team's other jobs do.
     """
     worked = [
         (
@@ -141,7 +146,8 @@ def _build_trace_job(row: Job, pools: set[str], period: _Period, planner: RolePl
         )
         for role in job.roles[job.pools[0]]
     )
-    exported = TraceJob(
+    expected = times.get(job.tenant, TeamStopTimes()).expected(job.total_gpus)
+    return TraceJob(
         job=str(row.pk),
         tenant=job.tenant,
         tier=job.tier.name,
@@ -161,11 +167,9 @@ def _build_trace_job(row: Job, pools: set[str], period: _Period, planner: RolePl
         roles=roles if len(roles) > 1 else (),
         exclusive=job.exclusive,
         movable=job.movable,
-    )
-    return replace(
-        exported,
-        save_s=round(job.save_time or exported.save_s),
-        restore_s=round(job.restore_time or exported.restore_s),
+        allow_spread=job.accepts_spread,
+        save_s=round(job.save_time or expected.save),
+        restore_s=round(job.restore_time or expected.restore),
     )
 
 

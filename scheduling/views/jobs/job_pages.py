@@ -1,4 +1,4 @@
-"""The list of jobs, a job's page and its logs, and cancelling or extending a job."""
+"""The list of jobs, a job's page and its logs, and cancelling, spreading or extending a job."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -16,6 +16,7 @@ from django.utils.functional import SimpleLazyObject
 from django.views.decorators.http import require_POST, require_safe
 
 from scheduling.actions.jobs.cancel import cancel_job, may_cancel
+from scheduling.actions.jobs.spread import allow_spread
 from scheduling.actions.jobs.time_limits import explain_no_extension, extend_job
 from scheduling.credentials.masking import mask_for, masked_job
 from scheduling.forms.filters import JobFilter, LogFilter
@@ -191,6 +192,13 @@ def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     job = cancel_job(job, actor=actor)
     if job.state in (Job.State.SUCCEEDED, Job.State.FAILED):
         messages.warning(request, f"{job.name} had already {job.state}.")
+    return redirect("job", pk)
+
+
+@require_POST
+def spread(request: HttpRequest, pk: int) -> HttpResponse:
+    job = allow_spread(_job(request, pk), actor=actor_of(request))
+    messages.success(request, f"{job.name} no longer waits for a closer place.")
     return redirect("job", pk)
 
 

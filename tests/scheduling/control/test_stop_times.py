@@ -4,11 +4,13 @@ import pytest
 
 from scheduling.engine.cycle import plan
 from scheduling.models import Attempt
+from scheduling.queries.replays.trace_export import export_trace
 from scheduling.simulator.runner import replay
 from scheduling.simulator.trace import Trace, TraceJob, TraceNode, TraceTenant
 from scheduling.snapshot import stop_times
 from scheduling.snapshot.incremental import SnapshotCache
 from scheduling.snapshot.load import load_snapshot
+from tenants.actor import COMMAND_LINE
 from tests.support.scenario import SAVES
 
 
@@ -90,3 +92,9 @@ def test_what_is_learnt_reaches_the_runs_in_a_cached_snapshot(make_scenario, mon
     scenario.at(1).submit("A1", "1x8")
     after = load_run(scenario.at(5), "B1", cache=cache)
     assert (after is before, after.save_time) == (True, 105)
+
+
+def test_an_exported_job_that_was_never_stopped_has_its_teams_times(make_scenario):
+    scenario = stop_one_job_of_each_borrower(make_scenario, "B").at(11)
+    exported = {job.job: job for job in export_trace(scenario.world.pool().cluster, 1, actor=COMMAND_LINE).trace.jobs}
+    assert [exported[str(scenario.job(name).pk)].save_s for name in ("B2", "C2")] == [105, 15]

@@ -64,6 +64,7 @@ def test_every_field_reaches_the_job(world, visit):
         "tenant": "vision",
         "command": ["torchrun", "train.py", "--note", "a b"],
         "env": {"LR": "3e-4", "FLAGS": "--a=1 "},
+        "allow_spread": False,
         "locality": {"within": "nvlink", "pcie_generation": 5, "required": False},
         "workers": 2,
         "gpus": 4,
