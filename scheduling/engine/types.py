@@ -414,10 +414,6 @@ class Job:
         """Returns whether the other job may be moved to make room for this one."""
         return not self.promoted or self.tenant == other.tenant
 
-    def was_reordered_ahead_of(self, other: "Job") -> bool:
-        """Returns whether the team's lead has put this job ahead of the other, in the same tier."""
-        return self.precedence > other.precedence and (self.tenant, self.tier) == (other.tenant, other.tier)
-
 
 # Every other field of a job is part of its `shape`, so a new one is too unless it is named here.
 _NOT_IN_SHAPE = (

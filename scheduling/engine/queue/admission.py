@@ -12,7 +12,7 @@ from scheduling.engine.preemption.cost import allowance, spread_cost
 from scheduling.engine.preemption.oversized import oversized_victims
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.search import Preemption, PreemptionSearch
-from scheduling.engine.queue.ordering import team_shares
+from scheduling.engine.queue.ordering import has_earlier_turn, team_shares
 from scheduling.engine.queue.reservations import Reservation, Reservations, can_backfill, counts_against
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.snapshot import Snapshot, fifo_key
@@ -49,8 +49,10 @@ class Admission:
             if (
                 reservation.violation
                 and holder.id in self.snapshot.waiting
-                and (-holder.tier.priority, fifo_key(holder)) < (-job.tier.priority, fifo_key(job))
-                and not job.was_reordered_ahead_of(holder)
+                and (
+                    (-holder.tier.priority, fifo_key(holder)) < (-job.tier.priority, fifo_key(job))
+                    or has_earlier_turn(self.snapshot, holder, job, self.pool)
+                )
                 and not self.may_bypass(job, reservation)
                 and team_shares(self.snapshot, holder, self.pool) <= team_shares(self.snapshot, job, self.pool)
                 and counts_against(self.snapshot, job, holder, reservation.violation)
@@ -60,20 +62,20 @@ class Admission:
         return None
 
     def may_bypass(self, job: Job, reservation: Reservation) -> bool:
-        """Returns whether the job's guarantee lets it ignore a reservation.
+        """Returns whether the job may ignore a reservation: a teammate's whose turn is later, or by its guarantee.
 
-        It does not if the reservation is for an earlier job of its own team that the guarantee could cover as well.
+        The guarantee does not count against an earlier job of its own team that the guarantee could cover as well.
         """
         holder, ledger = reservation.job, self.snapshot.ledger
+        if has_earlier_turn(self.snapshot, job, holder, self.pool):
+            return True
         if ledger.account(holder, self.pool).path[0] is not ledger.account(job, self.pool).path[0]:
             return self.is_within_guarantee(job) or ledger.within_department_guarantee(job, self.pool)
         comes_after = holder.tenant == job.tenant and holder.tier.priority >= job.tier.priority
         guarantee_could_cover = any(
             self.pool_state.charge(holder) <= ledger.account(holder, pool).guaranteed for pool in holder.pools
         )
-        return self.is_within_guarantee(job) and (
-            job.was_reordered_ahead_of(holder) or not (comes_after and guarantee_could_cover)
-        )
+        return self.is_within_guarantee(job) and not (comes_after and guarantee_could_cover)
 
     def is_within_guarantee(self, job: Job) -> bool:
         """Returns whether the team's guaranteed quota in this pool covers the job."""
