@@ -97,7 +97,7 @@ class Attempt(models.Model):
         MOVE = "move"
         RESIZE = "resize"
 
-    PREEMPTION_REASONS = (Reason.RECLAIM, Reason.TIER, Reason.FAIR_SHARE, Reason.BACKFILL, Reason.MOVE)
+    PREEMPTION_REASONS = tuple(reason for reason in Reason if reason != "resize")
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
     number = models.PositiveIntegerField()

@@ -87,7 +87,10 @@ def preempt(
 ) -> None:
     """Gives the victim's live attempt notice, and records for which job and on what evidence."""
     changes.update(attempt, reason=why, stopped_for=preemptor, grounds=list(evidence))
-    begin_stop(changes, victim, attempt, Outcome.PREEMPTED, preemption_message(why, victim, preemptor, workers), now)
+    message = preemption_message(why, victim, preemptor, workers)
+    if victim.min_workers and attempt.workers > victim.min_workers and why is not PreemptionReason.MOVE:
+        message += " It goes on with fewer workers if there is room for them."
+    begin_stop(changes, victim, attempt, Outcome.PREEMPTED, message, now)
 
 
 def stop_to_grow(changes: Changes, job: Job, attempt: Attempt, workers: int, now: datetime) -> None:

@@ -22,7 +22,8 @@ HISTORY = timedelta(days=7)
 # A fleet may have 10,000 live attempts, so only what is needed of each is read.
 DEFERRED_JOB_FIELDS = ("pull_secrets", "ports", "tolerations", "checkpoint")
 FIELDS_FOR_TOTALS = (
-    *("tenant", "pool", "gpus", "device_units", "ended_at", "job__workers", "job__gpus", "job__gpus_of_roles"),
+    *("tenant", "pool", "gpus", "device_units", "ended_at", "nodes"),
+    *("job__workers", "job__min_workers", "job__gpus", "job__gpus_of_roles", "job__role_counts"),
     *("gpu_use__devices", "gpu_use__sampled_at", "gpu_use__busy", "gpu_use__is_idle"),
 )
 
