@@ -68,7 +68,9 @@ class CandidateFinder:
         is_confined = not (after_own_victims or policy.may_take_from_other_departments())
         scope = policy.team.path[0] if is_confined else ledger.roots[self.pool]
         others = self._borrowers_runs(scope) if policy.may_take_from_others() else []
-        outside_quota = self._by_price([*backfill.values(), *policy.borrowers_of_other_resources().values()])
+        outside_quota = self._by_price(
+            [*backfill.values(), *policy.borrowers_of_other_resources().values()], policy.oversized
+        )
         looked_at: dict[Run, PreemptionReason | None] = {}
 
         def cheapest_first() -> Iterator[Run]:
@@ -91,6 +93,7 @@ class CandidateFinder:
         found = list(islice(chain([run for run, reason in looked_at.items() if reason], runs), spare))
         for_cpu_workers = self._for_cpu_workers(job, avoid, eviction_reason)
         found += [*(run for host in (*hosts, *for_cpu_workers) for run in host.runs.values()), *backfill.values()]
+        found += [run for host in hosts for run in host.runs_of_other_flavors()] if policy.oversized else ()
         if after_own_victims or ledger.violation(job, self.pool):
             found += [run for _, _, run in (*own, *self._borrowers_runs(policy.team.path[0]))]
         else:
@@ -130,9 +133,9 @@ class CandidateFinder:
             self._borrowed[top] = self._by_price(run for team in teams for run in team.runs.values())
         return self._borrowed[top]
 
-    def _by_price(self, runs: Iterable[Run]) -> Priced:
-        """Sorts the pool's runs by what evicting them costs for each worker."""
-        runs = [run for run in dict.fromkeys(runs) if run.pool == self.pool]
+    def _by_price(self, runs: Iterable[Run], also: Collection[int] = ()) -> Priced:
+        """Sorts the pool's runs, and those of any flavor whose ids are in `also`, by their cost for each worker."""
+        runs = [run for run in dict.fromkeys(runs) if run.pool == self.pool or run.job.id in also]
         lowest, tuning = min((run.job.tier.priority for run in runs), default=0), self.snapshot.tuning
         prices = (eviction_price(run, stop_cost(run, self.now, tuning), self.now, lowest, tuning) for run in runs)
         return sorted((price / run.job.workers, run.job.id, run) for price, run in zip(prices, runs, strict=True))
@@ -240,8 +243,9 @@ class _RoleCandidates:
                     continue
                 charged.add(domain)
                 self._taken[domain, job.tenant] += job.total_gpus
-            self._gpus_in[domain] += host.total_gpus if pods.exclusive else pods.gpus
-            self._gone.setdefault(host, []).append(pods)
+            worker = host.as_counted(pods, run.pool)
+            self._gpus_in[domain] += host.total_gpus if worker.exclusive else worker.gpus
+            self._gone.setdefault(host, []).append(worker)
             self._count_slots(host)
 
     def hosts(self) -> list[Host]:

@@ -14,7 +14,7 @@ from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.victims import Victim, select_victims
 from scheduling.engine.state.hosts import PLANNED, Host, Workers
 from scheduling.engine.tuning import VICTIM_WORK
-from scheduling.engine.types import Job, PodSet, Run
+from scheduling.engine.types import PodSet, Run
 
 PricedSlot = tuple[
     float, list[Victim]
@@ -130,6 +130,9 @@ class NodeCosts:
                 candidates[victim] = host.workers_of(run)
             elif host.total_gpus - run.job.pod_sets(run.pool)[-1].gpus < each:
                 return []
+        for run in host.runs_of_other_flavors() if self.policy.oversized else ():
+            if victim := self._victim(run):
+                candidates[victim] = host.workers_of(run)
         priced_slots: list[PricedSlot] = []
         paid = self._total(select_victims(host, beside, candidates) or []) if beside else 0.0
         if not beside or host.fits(beside):
@@ -202,12 +205,12 @@ class NodeCosts:
 
     def _refund_all(self, victims: list[Victim]) -> bool:
         """Refunds these victims' quota and returns True if all may be evicted. Otherwise it refunds none."""
-        refunded: list[Job] = []
+        refunded: list[Run] = []
         for victim in sorted(victims, key=lambda victim: victim.size):
             if self.policy.eviction_reason(victim.run) is not victim.reason:
-                for job in refunded:
-                    self.snapshot.charge(job, self.pool_state.name)
+                for run in refunded:
+                    self.snapshot.charge(run.job, run.pool)
                 return False
-            self.snapshot.charge(victim.run.job, self.pool_state.name, -1)
-            refunded.append(victim.run.job)
+            self.snapshot.charge(victim.run.job, victim.run.pool, -1)
+            refunded.append(victim.run)
         return True

@@ -74,7 +74,7 @@ class PreemptionPolicy:
         takes_from_others = self.may_take_from_others()
 
         def reason(run: Run) -> PreemptionReason | None:
-            if run.pool != self.pool:
+            if run.pool != self.pool and run.job.id not in self.oversized:
                 return None
             if run.backfill_for == self.preemptor.id or not run.job.total_gpus or run.job.id in self.oversized:
                 return self.eviction_reason(run)

@@ -140,7 +140,7 @@ class PreemptionSearch:
         with self.snapshot.trial():
             for victim in evictable:
                 if self.policy.eviction_reason(victim.run) is victim.reason:
-                    self.snapshot.charge(victim.run.job, self.pool, -1)
+                    self.snapshot.charge(victim.run.job, victim.run.pool, -1)
                     victims.append(victim)
 
         @cache

@@ -84,7 +84,7 @@ class Simulation:
     def _remove(self, victim: Victim) -> None:
         self.gone.add(victim)
         self.snapshot.work += VICTIM_WORK * len(victim.run.nodes)
-        self.snapshot.occupy(victim.run.job, self.pool, victim.run.nodes, -1)
+        self.snapshot.occupy(victim.run.job, victim.run.pool, victim.run.nodes, -1)
 
     def _spend(self, work: int) -> None:
         """Counts work, and gives up past a limit. The limit grows with the victims, so that large gangs are placed."""
@@ -95,7 +95,7 @@ class Simulation:
     def _evict(self, victim: Victim) -> bool:
         if victim.reason is None or self.policy.eviction_reason(victim.run) is not victim.reason:
             return False
-        self.snapshot.charge(victim.run.job, self.pool, -1)
+        self.snapshot.charge(victim.run.job, victim.run.pool, -1)
         self.evictions.append(Eviction(victim, Stop(victim.run.job.id, victim.reason)))
         return True
 
@@ -173,7 +173,7 @@ class Simulation:
                 continue
             del untried[victim]
             with self.snapshot.trial():
-                self.snapshot.charge(victim.run.job, self.pool, -1)
+                self.snapshot.charge(victim.run.job, victim.run.pool, -1)
                 helps = obstacle() != before
             if helps:
                 if moved:
@@ -232,4 +232,4 @@ def is_needed(policy: PreemptionPolicy, stop: Stop, among: Iterable[Stop], conso
         if not stop.destination:
             snapshot.charge(job, run.pool)
         others = (other for other in among if other != stop)
-        return bool(snapshot.ledger.violation(policy.preemptor, run.pool) or policy.branch_past_guarantee(others))
+        return bool(snapshot.ledger.violation(policy.preemptor, policy.pool) or policy.branch_past_guarantee(others))

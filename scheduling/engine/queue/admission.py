@@ -132,12 +132,9 @@ class Admission:
         found = search(cost)
         if not (found or free) and policy.could_reclaim_after_own_victims():
             found = search(inf, after_own_victims=True)
-        if not (found or free) and is_guaranteed and (oversized := self.snapshot.oversized[self.pool]):
-            self.snapshot.work += len(oversized)
-            policy.oversized = oversized_victims(policy)
-            found = (
-                search(inf, after_own_victims=policy.could_reclaim_after_own_victims()) if policy.oversized else None
-            )
+        if not (found or free) and is_guaranteed and (oversized := oversized_victims(policy)):
+            policy.oversized = oversized
+            found = search(inf, after_own_victims=policy.could_reclaim_after_own_victims())
         return found.claim if found else free
 
     def _in_free_room(

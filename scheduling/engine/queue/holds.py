@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from math import inf
 
 from scheduling.engine.decisions import Claim, PreemptionReason, Release, Start
+from scheduling.engine.preemption.oversized import is_oversized_hold
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.queue.admission import Admission
 from scheduling.engine.state.hosts import AT_ONCE, PLANNED, CapacityView
@@ -67,11 +68,16 @@ def _remove_reclaimable_holds(admission: Admission, job: Job) -> list[Hold]:
     policy = PreemptionPolicy(snapshot, job, pool, now)
     as_first_victim = policy.first_victim_test()
     snapshot.work += len(snapshot.holds)
-    holds = (hold for hold in snapshot.holds.values() if snapshot.ledger.account(hold.job, hold.pool).borrowed)
+    oversized = {job_id for job_id, hold in snapshot.holds.items() if is_oversized_hold(policy, hold)}
+    holds = (
+        hold
+        for job_id, hold in snapshot.holds.items()
+        if job_id in oversized or snapshot.ledger.account(hold.job, hold.pool).borrowed
+    )
     for hold in sorted(holds, key=lambda hold: (hold.since, hold.job.id), reverse=True):
         run = Run(hold.job, hold.pool, hold.nodes, started_at=-inf, saved_at=now)
         if _may_give_way(snapshot, hold, now) and (
-            as_first_victim(run) is policy.eviction_reason(run) is PreemptionReason.RECLAIM
+            hold.job.id in oversized or as_first_victim(run) is policy.eviction_reason(run) is PreemptionReason.RECLAIM
         ):
             snapshot.work += VICTIM_WORK * len(hold.nodes)
             snapshot.remove_hold(hold)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from copy import copy
 from enum import Enum
 from itertools import groupby
 
@@ -74,7 +75,18 @@ class Host:
     def workers_of(self, run: Run) -> list[PodSet]:
         """Returns the run's workers that are on this node."""
         name, nodes = self.name, run.nodes
-        return [pods for pods in run.job.pod_sets(run.pool) for _ in range(nodes[pods.ranks].count(name))]
+        workers = [pods for pods in run.job.pod_sets(run.pool) for _ in range(nodes[pods.ranks].count(name))]
+        return [self.as_counted(pods, run.pool) for pods in workers] if self.siblings else workers
+
+    def as_counted(self, pods: PodSet, pool: str) -> PodSet:
+        """Returns a worker of this pool or flavor as the host counts it. One of another flavor has none of its GPUs."""
+        if self.siblings and pool != self.node.pool:
+            pods = copy(pods)
+            pods.gpus = 0
+        return pods
+
+    def runs_of_other_flavors(self) -> list[Run]:
+        return [run for sibling in self.siblings for run in sibling.runs.values()]
 
     def accepts(self, shape: WorkerShape) -> bool:
         """Returns whether the node's taints, features and labels allow a worker of this shape."""

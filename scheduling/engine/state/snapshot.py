@@ -74,8 +74,8 @@ class Snapshot:
         self.spread_out: dict[int, Run] = {}  # gangs that span more domains than they need
         self.shrunk: dict[int, Run] = {}  # elastic jobs below their full size
         self.without_gpus: dict[int, Run] = {}  # jobs that have no GPUs, and have a worker on a node that has some
-        # By pool, the jobs with GPUs that take more than their share of a node. What a worker that names no CPU or
-        # memory is given as it starts does not count.
+        # By pool, with its flavors, the jobs that take more than their GPUs' share of a node. What a worker that names
+        # no CPU or memory is given as it starts does not count.
         self.oversized: dict[str, dict[Run, dict[Host, Excess]]] = defaultdict(dict)
         self.runs_by_end_time: list[tuple[float, int, Run]] = []  # runs with a time limit, as (end, job id, run)
         self.backfilling: dict[int, dict[int, Run]] = {}  # by the job whose reservation they borrow
@@ -369,9 +369,9 @@ class Snapshot:
         if not job.total_gpus and not pool_state.hosts.keys().isdisjoint(run.nodes):
             _put(self.without_gpus, job.id, run, sign)
         if sign < 0:
-            self.oversized[run.pool].pop(run, None)
-        elif job.total_gpus and (excess := pool_state.excess(run.job_on_restart, run.nodes)):
-            self.oversized[run.pool][run] = excess
+            self.oversized[pool_state.quota_pool].pop(run, None)
+        elif excess := pool_state.excess(run.job_on_restart, run.nodes):
+            self.oversized[pool_state.quota_pool][run] = excess
         if job.time_limit and sign > 0:
             insort(self.runs_by_end_time, (run.started_at + job.time_limit, job.id, run))
         elif job.time_limit:

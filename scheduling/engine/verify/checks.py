@@ -179,7 +179,7 @@ class _Verifier:
                 require(self._is_fair(job, victim), stop.job, "would be left the smaller share")
             others = [run for run in reclaimed.values() if run is not victim]
             require(
-                stop.job == job.id or self._is_needed(job, victim, moves.get(stop.job), others),
+                stop.job == job.id or self._is_needed(job, claim.pool, victim, moves.get(stop.job), others),
                 stop.job,
                 "need not be stopped",
             )
@@ -203,7 +203,7 @@ class _Verifier:
     ) -> None:
         """Checks that the stop's rule allows this victim, with the earlier victims gone."""
         victim, usage = run.job, self.usage
-        require(run.pool == pool, victim.id, "runs in another pool")
+        require(run.pool == pool or is_oversized, victim.id, "runs in another pool")
         require(
             (stop.reason is PreemptionReason.MOVE) == bool(stop.destination),
             victim.id,
@@ -274,7 +274,7 @@ class _Verifier:
         ours, theirs = self._branches(job, victim.job)
         return share(ours[-1], usage.amount(job, pool, UsageKey())) <= share(theirs[-1], 0) + usage.slack
 
-    def _is_needed(self, job: Job, victim: Run, move: Hold | None, reclaimed: list[Run]) -> bool:
+    def _is_needed(self, job: Job, pool: str, victim: Run, move: Hold | None, reclaimed: list[Run]) -> bool:
         """Returns whether a node or a quota would be exceeded if this victim stayed, and all else went as planned."""
         if self.occupancy.shortage(victim, lambda other: other is not move and _stays(other)):
             return True
@@ -285,8 +285,8 @@ class _Verifier:
         if move:
             return False
         self.usage.add(victim)
-        excesses = [excess for excess, _ in self.usage.excesses(job, victim.pool, stopping=False, holds=True)]
-        excesses += self._past_guarantees(job, victim.pool, reclaimed)
+        excesses = [excess for excess, _ in self.usage.excesses(job, pool, stopping=False, holds=True)]
+        excesses += self._past_guarantees(job, pool, reclaimed)
         self.usage.add(victim, -1)
         return any(excess + self.usage.slack > 0 for excess in excesses)
 

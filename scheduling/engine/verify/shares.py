@@ -12,6 +12,8 @@ SLACK = 1e-6  # of a GPU, since shares are fractions
 def may_reclaim_excess(cluster: ClusterState, preemptor: Placed, victim: Run) -> bool:
     """Returns whether the victim is more oversized than the preemptor, and not its teammate of a higher tier."""
     job, other = preemptor.job, victim.job
+    if len({cluster.pools[pool].flavor_of or pool for pool in (preemptor.pool, victim.pool)}) > 1:
+        return False
     if other.tenant == job.tenant and other.tier.priority > job.tier.priority:
         return False
     return _oversize(cluster, victim.job_on_restart, victim) > _oversize(cluster, job, preemptor)

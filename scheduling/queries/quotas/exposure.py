@@ -90,7 +90,7 @@ class ExposureFinder:
         listed = {exposure.job.pk for exposure in self.today}
         for snapshot in self._snapshots.values():
             for run in (run for runs in snapshot.oversized.values() for run in runs):
-                if (job := self._jobs.get(run.job.id)) and job.pk not in listed:
+                if (job := self._jobs.get(run.job.id)) and job.pk not in listed and run.job.total_gpus:
                     pool_state = snapshot.pool_states[run.pool]
                     gpus = round_gpus(pool_state.charge(run.job))
                     unsaved_s = seconds_lost_if_stopped(job, run, self._now.timestamp())

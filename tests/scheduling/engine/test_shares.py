@@ -8,9 +8,12 @@ from scheduling.engine.decisions import Claim, PreemptionReason, Stop
 from scheduling.engine.resources import Resources
 from scheduling.engine.verify.checks import verified
 from scheduling.engine.verify.inputs import Violation
-from tests.support.engine.story import HIGH, LOW, NORMAL, POOL, PROTECTED, Story, racks, role, team
+from tests.support.engine.random_flavors import SlicedStory
+from tests.support.engine.random_stories import SAMPLED
+from tests.support.engine.story import AT_ANY_COST, HIGH, LOW, NORMAL, POOL, PROTECTED, Story, racks, role, team
 
 CPU, MEMORY, NIC = 16_000, 2**37, "example.com/nic"  # the first two are one GPU's share
+SLICE = f"{POOL}/1g.10gb"
 SHARE = {"cpu": CPU, "memory": MEMORY}
 HOGS = {"cpu": {"cpu": 8 * CPU}, "memory": {"memory": 8 * MEMORY}}
 
@@ -123,6 +126,30 @@ def test_an_oversized_job_does_not_evict_a_job_that_would_reclaim_from_it():
     story.running("B2", "1x5", "n1")
     story.at(10).submit("A1", "1x5", memory=int(5.5 * MEMORY))
     assert story.through(60).stops == []
+
+
+@pytest.mark.parametrize("tuning", [AT_ANY_COST, SAMPLED], ids=["default", "sampled"])
+@pytest.mark.parametrize(
+    ("hog", "shape", "claimant"), [(SLICE, "1x1", POOL), (POOL, "1x1", SLICE), (POOL, "1x0", SLICE)]
+)
+def test_an_excess_is_reclaimed_across_the_flavors_of_a_node(hog, shape, claimant, tuning):
+    whole = [replace(node, capacity=node.capacity | {"gpus": 7}, split=1) for node in racks(3)]
+    sliced = [replace(node, pool=SLICE, split=0) for node in whole]
+    story = SlicedStory([*whole, *sliced], [team("A", 20), team("B", 4)], tuning=tuning)
+    for node in whole:
+        story.running(f"B{node.name}", shape, node.name, pools=(hog,), **HOGS["memory"])
+    story.at(10).submit("A1", "1x1", pools=(claimant,), memory=MEMORY // 8)
+    assert [why for _, _, why in story.through(60).stops] == ["reclaim"]
+    assert [start[:2] for start in story.starts] == [(12, "A1")]
+
+
+def test_a_guaranteed_job_takes_over_an_oversized_jobs_hold():
+    story = Story(racks(1), [team("A", 1), team("B", 7), team("C", 0)])
+    story.running("C1", "1x8", "n1")
+    story.at(10).submit("B1", "1x1", memory=int(7.5 * MEMORY))
+    story.at(11).submit("A1", "1x1", **SHARE)
+    assert story.through(60).stops == [(10, "C1", "reclaim")]
+    assert story.starts == [(12, "A1", "n1")]
 
 
 def test_a_job_is_judged_by_the_node_that_it_is_on():
