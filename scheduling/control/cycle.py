@@ -180,7 +180,6 @@ class _Cycle:
         if decided.was_periodic:
             with self.errors.deferred():
                 self.status["guarantee_waits"] = track_guarantee_waits(snapshot, lease.status, now)
-        if decided.was_periodic:
             with self.errors.deferred():
                 record_spread_offers(snapshot, decided.decisions[:applied], now, lease)
         if applied == len(decided.decisions):

@@ -122,4 +122,3 @@ GUESSED_RUNTIME_PER_AGE = 2  # a job with no time limit is guessed to run this m
 MIN_GUESSED_RUNTIME = 10 * MINUTE  # the least that a job with no time limit is guessed to go on for
 MAX_RECORDED_CAUSES = 500  # shapes of job, each team's longest waiting, whose cause is recorded
 MAX_NAMED_NODES = 2  # in a pending reason; more are only counted
-MAX_LOCALITY_CHECKS = 50  # gangs of one pool that a periodic cycle tries spread out, to tell their owners
