@@ -236,6 +236,8 @@ class ManifestReader:
         elastic.set_range(fewest, most)
         if fewest < most:
             text = f"It runs on {fewest:,} to {most:,} pods, as room allows. Each attempt is charged for its size."
+            if not self.options.get("checkpoint"):
+                text += " It grows only if you declare its checkpoints."
             self.job.note(elastic.policy.path, text, is_left_out=False)
         return {"min_workers": Field(fewest, elastic.policy["minReplicas"].path)}
 

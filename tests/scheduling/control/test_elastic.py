@@ -109,6 +109,20 @@ def test_with_nodes_to_itself_it_is_measured_on_the_gpus_that_its_pods_have(scen
     assert (attempt.workers, attempt.gpus, attempt.usable_devices) == (2, 16, 4)
 
 
+@pytest.mark.parametrize("in_one_cycle", [True, False])
+def test_two_reclaims_during_one_save_shrink_it_once(scenario, in_one_cycle):
+    scenario.submit("B1", "4x8", min_workers=1, env={"SIMULATED_SAVE": "1m"}, **SAVES)
+    scenario.at(1)
+    scenario.world.submit("a-member", name="A1")
+    scenario.world.cycle(times=0 if in_one_cycle else 1)
+    scenario.submit("A2", "1x8")
+
+    scenario.at(3)
+
+    assert [each.workers for each in scenario.attempts("B1")] == [4, 2]
+    assert set(Job.objects.values_list("state", flat=True)) == {"running"}
+
+
 def test_a_cancel_while_it_shrinks_frees_the_place_that_was_held_for_it(scenario):
     scenario.submit("B1", "4x8", min_workers=1, env={"SIMULATED_SAVE": "never"}, **SAVES)
     scenario.at(1).submit("A1", "2x8")
