@@ -50,4 +50,7 @@ while step < STEPS:
                 torch.save(state, path / "state.pt")
         checkpoints.stop()
 
+# Gloo aborts a process that exits while its threads run, and the model would keep them alive.
+dist.barrier()
+del model
 dist.destroy_process_group()
