@@ -186,6 +186,8 @@ def _submit_and_follow(
 
 def _announce(portal: PortalClient, job: Job) -> None:
     say(f"Job {job['id']} ({job['name']}) is submitted for {job['tenant']}: {portal.url}/jobs/{job['id']}/")
+    if (waiting := job.get("waiting")) and "share" in waiting["figures"]:  # it is oversized, and so can be stopped
+        say(waiting["text"])
 
 
 def _show_dry_run(forecast: dict[str, Any]) -> None:

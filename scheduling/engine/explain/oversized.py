@@ -1,6 +1,6 @@
 """Tells a job's owner that it takes more of a node than its GPUs' share, and what follows from that."""
 
-from scheduling.engine.explain.wording import pluralize, role_suffix, unit_of
+from scheduling.engine.explain.wording import Reason, pluralize, role_suffix, unit_of
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.shares import requests
@@ -21,14 +21,16 @@ def excess_note(pool_state: PoolState, job: Job, nodes: tuple[str, ...]) -> str:
     return f"{takes}, {_share(pool_state, host, host.gpus_of(workers), resource)}. {CONSEQUENCE}"
 
 
-def request_note(pool_state: PoolState, job: Job) -> str:
-    """Describes a request that is above its share on every node of the pool, or returns an empty string."""
+def request_note(pool_state: PoolState, job: Job) -> Reason | None:
+    """Describes a request that is above its share on every node of the pool, if the job has one."""
     for pods in job.pod_sets(pool_state.name):
         for resource, amount, most in pool_state.shares.exceeded_everywhere(pods):
             asks = f"A worker{role_suffix(job, pods)} asks for {_amount(resource, amount)}"
             gpus = pluralize(pods.gpus, pool_state.pool.noun)
-            return f"{asks}, but the share of its {gpus} is at most {_amount(resource, most)}. {CONSEQUENCE}"
-    return ""
+            text = f"{asks}, but the share of its {gpus} is at most {_amount(resource, most)}. {CONSEQUENCE}"
+            scale = unit_of(resource)[1]
+            return Reason("oversized", text, {"request": round(amount / scale, 2), "share": round(most / scale, 2)})
+    return None
 
 
 def _share(pool_state: PoolState, host: Host, gpus: int, resource: str) -> str:

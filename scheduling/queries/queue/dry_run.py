@@ -15,6 +15,7 @@ from scheduling.actions.jobs.preflight import check_in_cluster
 from scheduling.actions.jobs.rules import NeverFits, check_feasible
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Start
+from scheduling.engine.explain.oversized import excess_note
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.models import FailedSave, Job
 from scheduling.models.job import RoleSize
@@ -139,6 +140,9 @@ def _describe_start(snapshot: Snapshot, decision: Start | Claim, borrowed: float
         text += f" First it stops {len(stops)} job{'s' * (len(stops) != 1)}."
     elif isinstance(decision, Claim):
         text += " First the jobs that are already stopping there must leave."
+    admitted = (snapshot.holds.get(decision.job) or snapshot.runs[decision.job]).job
+    if note := excess_note(state, admitted, decision.nodes):
+        text += f" {note}"
     return Forecast(
         "now",
         "starts_now",

@@ -165,10 +165,12 @@ def _ask_engine(snapshot: Snapshot, job_ids: Iterable[int], estimates: Estimates
     for job_id, pool in pools.items():
         hold, estimate = snapshot.holds.get(job_id), estimates.get(job_id)
         job = hold.job if hold else snapshot.waiting[job_id]
-        reason, note = explainer.explain(job), request_note(snapshot.pool_states[pool], job)
+        reason = explainer.explain(job)
+        if note := request_note(snapshot.pool_states[pool], job):
+            reason = replace(reason, text=f"{reason.text} {note.text}", figures={**reason.figures, **note.figures})
         waits[job_id] = QueueStatus(
             reason.code,
-            f"{reason.text} {note}" if note else reason.text,
+            reason.text,
             reason.figures,
             queues[pool][job_id],
             datetime.fromtimestamp(max(now, estimate.start), UTC) if estimate else None,

@@ -199,6 +199,12 @@ def test_tables_escape_control_characters_and_submit_and_cancel_are_idempotent(r
     assert (partly.exit_code, f"Job {job_id} " in partly.stdout) == (3, True)
 
 
+def test_submitting_an_oversized_job_says_that_it_borrows(run):
+    submitted = run(*SUBMIT, "--gpus", 1, "--memory", "500Gi")
+    run("cancel", submitted.stdout.strip())
+    assert "The rest counts as borrowed" in submitted.stderr
+
+
 def test_an_admin_decides_requests(run, admin):
     lead, as_admin = HttpApi(admin.url, admin.tokens["speech"]), {"FAIRWAY_TOKEN": admin.token}
     asked = {"tenant": "speech", "pool": "h100", "limit": 8, "reason": "Two\nlines"}

@@ -3,6 +3,7 @@
 import pytest
 
 from scheduling.queries.alerts.work import overdue_job_alerts
+from scheduling.queries.queue.dry_run import dry_run
 from tenants.actor import COMMAND_LINE
 from tests.support.api_client import Api
 
@@ -26,6 +27,7 @@ def test_the_owner_of_an_oversized_job_is_told_before_and_while_it_runs(make_sce
     values = scenario.values("a1", "1x1", memory="500Gi")
     answer = Api(scenario.world.token("a-member")).post("jobs/", values).json["waiting"]["text"]
     assert f"asks for 500 Gi of memory, but the share of its 1 GPU is at most 128 Gi of memory. {BORROWED}" in answer
+    assert BORROWED in dry_run(values, actor=scenario.world.actor("a-member")).text
     scenario.at(1).submit("a2", "1x1")
     assert "where the share of its 1 GPU is 128 Gi" in page_of(scenario, visit, "a1").part("oversized")
     assert not page_of(scenario, visit, "a2").part("oversized")
