@@ -33,7 +33,7 @@ from scheduling.engine.queue.holds import resolve_holds, take_over_holds
 from scheduling.engine.queue.ordering import head
 from scheduling.engine.queue.queue_pass import PhaseBudgets, QueuePass
 from scheduling.engine.state.snapshot import SENIORITY, Snapshot, fifo_key
-from scheduling.engine.tuning import BUDGETS_FOR_PASSES, PASS_WORK
+from scheduling.engine.tuning import BUDGETS_IN_ALL, PASS_WORK
 from scheduling.engine.types import Job, Run
 
 
@@ -84,7 +84,7 @@ class _Cycle:
 
     def can_afford_passes(self, passes: int) -> bool:
         spent = self.snapshot.work - self.work_before + passes * PASS_WORK * self.snapshot.size
-        return spent < BUDGETS_FOR_PASSES * self.snapshot.tuning.search_work
+        return spent < BUDGETS_IN_ALL * self.snapshot.tuning.search_work
 
     def run_pass(self, holds_made_since: float | None, *, is_last: bool) -> list[Decision]:
         """Starts held jobs, admits waiting ones, and improves running ones. Returns what it decided.

@@ -83,7 +83,7 @@ TURN_WORK = 50  # a job's turn, without its placement and its search
 VICTIM_WORK = 20  # pricing a slot by its victims, or simulating one worker's stop or start
 SKIP_WORK = 6  # skipping an ineligible job in a queue
 PASS_WORK = 4  # going over the cluster, for each node, running job and shape of waiting job
-BUDGETS_FOR_PASSES = 4  # once a cycle has done this much work of all kinds, its next pass is its last
+BUDGETS_IN_ALL = 4  # of work of all kinds, after which a cycle begins no new pass and pending reasons no search
 BUDGETS_FOR_ANY_RESULT = 3  # one search may spend one budget to improve its result, and this many to find any
 
 # The queue.

@@ -10,7 +10,7 @@ from scheduling.engine.explain.shortage import layout_shortage, shortage_reason
 from scheduling.engine.explain.wording import has_roles
 from scheduling.engine.placement.fit import place
 from scheduling.engine.queue.admission import Admission
-from scheduling.engine.queue.budget import Budget, round_robin
+from scheduling.engine.queue.budget import TEAM, Budget, round_robin
 from scheduling.engine.queue.ordering import head
 from scheduling.engine.state.quota import QuotaRule
 from scheduling.engine.state.snapshot import Snapshot, fifo_key
@@ -36,7 +36,7 @@ def wait_causes(snapshot: Snapshot, now: float, queued_since: float) -> Iterator
     heads = [queue[0] if queue[0].not_before is None else head(queue, now) for queue in snapshot.queues.values()]
     due = [job for job in heads if job and job.pools and job.queued_at >= queued_since]
     budget = Budget(snapshot.tuning.search_work, len({job.tenant for job in due}))
-    for job in round_robin(due, lambda job: job.tenant, fifo_key, MAX_RECORDED_CAUSES):
+    for job in round_robin(due, MAX_RECORDED_CAUSES, TEAM, fifo_key, fifo_key):
         # Only unequal roles can be costly to place, so the count of jobs is bound enough for the others.
         if not has_roles(job) or budget.allows(job.tenant):
             before = snapshot.work

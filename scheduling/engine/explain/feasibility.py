@@ -147,7 +147,10 @@ def _pool_too_small(job: Job, pods: PodSet, pool_state: PoolState) -> Reason | N
 
 
 def _roles_do_not_fit_together(snapshot: Snapshot, job: Job, pool_state: PoolState) -> Reason | None:
-    if not has_roles(job) or fits_when_empty(pool_state, job):
+    if not has_roles(job):
+        return None
+    snapshot.work += len(job.pod_sets(pool_state.name)) ** 2 * min(len(pool_state.hosts), 2 * job.workers)
+    if fits_when_empty(pool_state, job):
         return None
     figures = {"wanted": job.total_gpus}
     alone = f"Its roles, of {job.total_gpus} {pool_state.pool.noun}s in all, would each fit alone, but not together"

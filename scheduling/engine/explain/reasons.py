@@ -16,6 +16,7 @@ from scheduling.engine.queue.admission import Admission
 from scheduling.engine.queue.budget import Budget
 from scheduling.engine.state.quota import IN_NAMESPACE, QuotaRule, QuotaViolation
 from scheduling.engine.state.snapshot import Snapshot
+from scheduling.engine.tuning import BUDGETS_IN_ALL
 from scheduling.engine.types import Hold, Job
 
 NO_ROOM = (
@@ -79,8 +80,8 @@ class Explainer:
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.snapshot, self.now, self.closures = snapshot, now, Closures(snapshot, now)
         self._admissions: dict[str, Admission] = {}
-        # Without a bound, explaining a long list of hopeless jobs would take a search for each.
-        self._failures = Budget(snapshot.tuning.search_work, len({team for team, _ in snapshot.queues}))
+        # For searches that fail, and for packing unequal roles. A long list could otherwise take one for each job.
+        self._budget = Budget(BUDGETS_IN_ALL * snapshot.tuning.search_work, len(snapshot.tenants))
         self._findings: dict[tuple[str, Hashable], PoolReason] = {}
 
     def explain(self, job: Job) -> Reason:
@@ -116,7 +117,10 @@ class Explainer:
             else (job.tenant, job.shape, job.interruptions, self._is_new(job))
         )
         if (found := self._findings.get((pool, alike))) is None:
+            work, searches = self.snapshot.work, self.snapshot.searches
             found = self._findings[pool, alike] = self._own_reason(job, pool)
+            if has_roles(job) or (self.snapshot.searches > searches and found.obstacle is not Obstacle.NONE):
+                self._budget.spend(job.tenant, self.snapshot.work - work)
         if found.obstacle is Obstacle.CLOSED_POOL and self.closures.would_start(job, pool):
             return found._replace(obstacle=Obstacle.CLOSED_ROOM)
         is_short = found.obstacle is Obstacle.ROOM or found.reason.code == QuotaRule.NOT_LENT
@@ -129,7 +133,8 @@ class Explainer:
         """Returns what keeps the job out of the pool, ignoring which job would get the closed nodes if they opened."""
         snapshot, closures, pool_state = self.snapshot, self.closures, self.snapshot.pool_states[pool]
         violation, is_blocked = snapshot.ledger.violation(job, pool), closures.blocks_pool(job, pool)
-        if never := infeasibility_in_pool(closures.reopened if is_blocked else snapshot, job, pool):
+        may_pack = not has_roles(job) or self._budget.allows(job.tenant)
+        if may_pack and (never := infeasibility_in_pool(closures.reopened if is_blocked else snapshot, job, pool)):
             layout = layout_shortage(snapshot, pool_state, job) if never.code in TOO_SMALL else None
             return (
                 PoolReason(Obstacle.NO_NODES, replace(never, text=layout))
@@ -146,6 +151,9 @@ class Explainer:
             return PoolReason(Obstacle.CLOSED_POOL, closures.reason(job, pool, opening))
         if violation:
             return self._under_cut_quota(job, pool, violation)
+        if not may_pack and job.total_gpus <= pool_state.free_gpus:
+            text = "Its team has too many large jobs of several roles waiting for each to be explained in one list."
+            return PoolReason(Obstacle.ROOM, Reason("not_examined", text))
         return self._for_room(job, pool)
 
     def _under_cut_quota(self, job: Job, pool: str, violation: QuotaViolation) -> PoolReason:
@@ -163,18 +171,15 @@ class Explainer:
         snapshot, now, pool_state = self.snapshot, self.now, self.snapshot.pool_states[pool]
         if (admission := self._admissions.get(pool)) is None:
             admission = self._admissions[pool] = Admission(snapshot, pool, now)
-        before, may_search = snapshot.work, self._failures.allows(job.tenant)
-        # Packing unequal roles can take as long as a search.
-        if (may_search or not has_roles(job)) and (nodes := place(snapshot, job, pool, now)):
+        if nodes := place(snapshot, job, pool, now):
             if not admission.decide(job, may_preempt=False):
                 return PoolReason(Obstacle.TURN, deferral_reason(admission, job, nodes))
             text = f"There is room for it in {pool_state.quota_pool}, and the scheduler has yet to reach it."
             return PoolReason(Obstacle.NONE, Reason("next", text))
         may_preempt = admission.is_within_guarantee(job) or (self._is_new(job) and admission.may_preempt_to_borrow(job))
-        if may_search and may_preempt and admission.decide(job):
+        if may_preempt and self._budget.allows(job.tenant) and admission.decide(job):
             text = f"Room can be made for it in {pool_state.quota_pool}, and the scheduler has yet to reach it."
             return PoolReason(Obstacle.NONE, Reason("next", text))
-        self._failures.spend(job.tenant, snapshot.work - before)
         reason = shortage_reason(snapshot, pool_state, job, now)
         if reason.code in ("no_layout", "no_nodes"):
             return PoolReason(Obstacle.NO_NODES, reason)

@@ -4,11 +4,15 @@ Work is counted in operations, in `Snapshot.work`, and never by the clock, so on
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from heapq import nsmallest
+from operator import attrgetter
 from typing import Any
 
 from scheduling.engine.types import Job
+
+JobKey = Callable[[Job], Any]
+TEAM = attrgetter("tenant")
 
 
 class Budget:
@@ -43,20 +47,21 @@ def sampling_order(now: float) -> Callable[[Job], int]:
 
 
 def round_robin(
-    jobs: Iterable[Job], group: Callable[[Job], Hashable], key: Callable[[Job], Any], count: int
+    jobs: Iterable[Job], count: int, group: JobKey, order_within: JobKey, order_between: JobKey
 ) -> list[Job]:
-    """Returns up to `count` jobs, lowest key first, taking each group's first job before any group's second."""
+    """Returns up to `count` jobs, taking each group's first job before any group's second."""
     groups = defaultdict(list)
-    for job in jobs if count > 0 else ():
+    for job in jobs:
         groups[group(job)].append(job)
     ranked = [
-        (rank, key(job), job.id, job)
+        (rank, order_between(job), job.id, job)
         for alike in groups.values()
-        for rank, job in enumerate(nsmallest(count, alike, key=key))
+        for rank, job in enumerate(nsmallest(count, alike, key=order_within))
     ]
     return [job for *_, job in nsmallest(count, ranked)]
 
 
-def sample(jobs: Iterable[Job], count: int, now: float) -> list[Job]:
-    """Returns up to `count` of the jobs, evenly between their teams, in a pseudo-random order that the time decides."""
-    return round_robin(jobs, lambda job: job.tenant, sampling_order(now), count)
+def sample(jobs: Iterable[Job], count: int, now: float, group: JobKey = TEAM) -> list[Job]:
+    """Returns up to `count` of the jobs, evenly between groups, in a pseudo-random order that the time decides."""
+    # With one order for both, the first of a large group would nearly always come before that of a small one.
+    return round_robin(jobs, count, group, sampling_order(now), sampling_order(-1 - now))

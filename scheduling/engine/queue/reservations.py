@@ -99,15 +99,16 @@ def reserve_quota(snapshot: Snapshot, pool: str, now: float, teams: Sequence[str
         among = filter(snapshot.ledger.is_capped, teams or snapshot.team_heads[job_pool]) if is_elsewhere else teams
         for job in overdue(snapshot, job_pool, now, among):
             violation = snapshot.ledger.violation(job, job_pool)
-            if job_pool == pool and violation is None and (violation := _guarantee_in_use(snapshot, job, pool, now)):
-                violation = violation if _first_open_pool(snapshot, job) == pool else None
+            if is_for_guarantee := job_pool == pool and violation is None:
+                violation = _guarantee_in_use(snapshot, job, pool, now)
             if violation is None or (is_elsewhere and violation.rule not in ACROSS_POOLS):
                 continue
             person = job.owner if violation.rule is QuotaRule.PERSON_LIMIT else None
             key = violation.rule, violation.tenant, violation.resource, person
             if key not in found and failures.allows(job.tenant):
                 before = snapshot.work
-                if reservation := _quota_reservation(snapshot, job, job_pool, now, violation):
+                may_reserve = not is_for_guarantee or _first_open_pool(snapshot, job) == pool
+                if may_reserve and (reservation := _quota_reservation(snapshot, job, job_pool, now, violation)):
                     found[key] = reservation
                 else:
                     failures.spend(job.tenant, snapshot.work - before)
@@ -200,7 +201,7 @@ def _may_reserve(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str]
     for job in overdue(snapshot, pool, now, teams):
         # Until it is starving, a job reserves only if time limits say when the nodes will be free.
         is_due = job.total_gpus and (snapshot.runs_by_end_time or is_starving(job, snapshot.pool_states[pool], now))
-        if is_due and not snapshot.ledger.violation(job, pool) and _first_open_pool(snapshot, job) == pool:
+        if is_due and not snapshot.ledger.violation(job, pool):
             yield job
 
 
@@ -257,7 +258,7 @@ def _could_run(snapshot: Snapshot, job: Job, pool: str) -> bool:
 
 
 def _node_reservation(snapshot: Snapshot, job: Job, pool: str, now: float) -> Reservation | None:
-    if (found := nodes_to_reserve(snapshot, job, pool, now)) is None:
+    if _first_open_pool(snapshot, job) != pool or (found := nodes_to_reserve(snapshot, job, pool, now)) is None:
         return None
     hosts, ready_at = found
     if ready_at == inf and not is_starving(job, snapshot.pool_states[pool], now):

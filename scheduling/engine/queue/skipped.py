@@ -10,7 +10,7 @@ from heapq import heapify, heappop, heappush, nsmallest
 from itertools import chain, zip_longest
 from math import inf
 
-from scheduling.engine.queue.budget import round_robin, sampling_order
+from scheduling.engine.queue.budget import sample, sampling_order
 from scheduling.engine.queue.ordering import head
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import SHORTLIST
@@ -74,7 +74,7 @@ class SkippedJobs:
         def size(job: Job) -> tuple[int, ...]:
             return job.total_gpus, job.workers, job.required
 
-        sampled = round_robin(jobs, size, sampling_order(self.now), SHORTLIST)
+        sampled = sample(jobs, SHORTLIST, self.now, group=size)
         return filter(None, chain.from_iterable(zip_longest(nsmallest(SHORTLIST, jobs, key=promise), sampled)))
 
     def _untried(self, jobs: Iterator[Job]) -> Iterator[Job]:
