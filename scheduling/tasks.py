@@ -7,7 +7,7 @@ A message carries no state and only triggers work, so one that is lost or repeat
 import logging
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from celery import shared_task
 from django.core.cache import cache
@@ -19,7 +19,7 @@ from scheduling.actions.jobs.preflight import ANSWER_TIMEOUT_S, answer_key, pref
 from scheduling.clusters.base import ClusterUnavailable
 from scheduling.queries.jobs.logs import has_followers
 from scheduling.queries.queue.publisher import is_watched, publish_waits
-from scheduling.snapshot.preflight import PASSED
+from scheduling.snapshot.preflight import PreflightResult
 from tenants.models import Cluster
 
 log = logging.getLogger(__name__)
@@ -28,12 +28,14 @@ LOGS_EVERY_S = 60
 SAMPLE_EVERY_S = 30  # as often as dcgm-exporter refreshes
 PUBLISH_EVERY_S = 15
 REPORTS_EVERY_S = 5  # how often to check whether a doctor's report is due
+TRANSFERS_EVERY_S = 5
 MAX_PAUSE_S = 0.5  # between two cycles
 
 # A cache key keeps a task from being queued twice. Each expires after this long, in case its message or worker is lost.
 CYCLE_LOCK_S = 5
 FOLLOW_LOCK_S = 30
 PUBLISH_LOCK_S = 45
+TRANSFER_LOCK_S = 60
 HISTORY_LOCK_S = 120
 REPORT_LOCK_S = 180
 
@@ -57,6 +59,8 @@ def tick() -> None:
             sample.apply_async((cluster.pk,), expires=SAMPLE_EVERY_S, retry=False)
     if not all(cluster.is_simulated for cluster in clusters) and cache.add("reports-queued", True, REPORTS_EVERY_S):
         make_reports.apply_async(expires=REPORTS_EVERY_S * 6, retry=False)
+    if len(clusters) > 1 and cache.add("transferring", True, TRANSFER_LOCK_S):
+        transfer.apply_async(expires=TRANSFER_LOCK_S, retry=False)
 
 
 @shared_task
@@ -88,7 +92,7 @@ def preflight(ticket: str) -> None:
     from scheduling.control.preflight.checks import check_draft
 
     if draft := cache.get(ticket):
-        findings = PASSED
+        findings: PreflightResult | Literal[False] = False  # the cluster could not be asked
         with suppress(ClusterUnavailable):
             findings = check_draft(draft)
         cache.set(answer_key(ticket), findings, ANSWER_TIMEOUT_S)
@@ -121,6 +125,15 @@ def look_ahead(cluster_id: int) -> None:
     for cluster in Cluster.objects.filter(pk=cluster_id):
         publish_waits(cluster)
     cache.set(f"looked-ahead:{cluster_id}", True, PUBLISH_EVERY_S)
+
+
+@shared_task
+def transfer() -> None:
+    """Transfers waiting jobs that named no pool to any cluster that could start them now."""
+    from scheduling.control.jobs.transfers import transfer_waiting_jobs
+
+    transfer_waiting_jobs(timezone.now())
+    cache.set("transferring", True, TRANSFERS_EVERY_S)
 
 
 @shared_task

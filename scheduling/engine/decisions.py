@@ -11,6 +11,7 @@ class PreemptionReason(StrEnum):
     RECLAIM = "reclaim"  # the victim borrows GPUs that the preemptor's guarantee covers
     TIER = "tier"  # the victim is of a lower tier in the preemptor's team
     FAIR_SHARE = "fair_share"  # the victim's branch of the tenant tree borrows more, for its weight
+    BUDGET = "budget"  # the victim's team, or a department above it, has spent a hard budget
     BACKFILL = "backfill"  # the victim runs in the preemptor's reservation
     MOVE = "move"  # the victim restarts on other nodes, which are held for it
     RESIZE = "resize"  # an elastic job restarts with more workers, on nodes that are held for it

@@ -15,7 +15,7 @@ from scheduling.forms.roles import RoleCards
 from scheduling.models import Job
 from scheduling.pods.elastic import ElasticPolicy
 from scheduling.snapshot.flavors import list_mig_profiles
-from scheduling.specs.jobs import JobSpec, from_stored
+from scheduling.specs.jobs import JobSpec, from_stored, write_for_resubmitting
 from scheduling.specs.workers import AUTO
 from tenants.actor import Actor, Role
 from tenants.formats.credentials import HIDDEN
@@ -81,7 +81,7 @@ def _as_text(value: object) -> str:
 
 def clone_job(job: Job, actor: Actor) -> dict[str, Any]:
     """Returns a job's spec for submitting it again, with other people's credentials masked."""
-    return without_manifest_fields(masked_job(JobSpec(job).data, mask_for(job, actor)))
+    return without_manifest_fields(masked_job(write_for_resubmitting(job), mask_for(job, actor)))
 
 
 def without_manifest_fields(written: dict[str, Any]) -> dict[str, Any]:
@@ -190,7 +190,7 @@ class JobForm(SpecForm):
         "resources": "Per worker, one name=quantity a line. A pool may add its network adapters by itself.",
         "node_selector": "Labels that each worker's node must have, one name=value a line.",
         "pod": "YAML that is laid over the fields of this form. The job's own container is named worker.",
-        "pool": "In order of preference; any in which the team has quota, if empty.",
+        "pool": "In order of preference. If empty, whichever of the team's pools can start it soonest.",
         "mig": "For each GPU of each role.",
         "tier": "Its priority inside the team.",
         "topology.level": "A gang always takes the fewest that it can.",

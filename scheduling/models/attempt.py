@@ -93,6 +93,7 @@ class Attempt(models.Model):
         RECLAIM = "reclaim"
         TIER = "tier"
         FAIR_SHARE = "fair_share"
+        BUDGET = "budget"
         BACKFILL = "backfill"
         MOVE = "move"
         RESIZE = "resize"

@@ -120,6 +120,7 @@ class Job(models.Model):
     kind = models.CharField(max_length=20, choices=Kind, default=Kind.BATCH)
     name = models.CharField(max_length=100)
     pools = models.JSONField()  # names, in order of preference
+    any_pool = models.BooleanField(default=False, db_default=False)  # it named none, so Fairway chose them
     tier = models.ForeignKey(Tier, models.PROTECT, related_name="+")
     image = models.CharField(max_length=500)
     command = models.JSONField(default=list)

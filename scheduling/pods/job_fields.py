@@ -58,7 +58,7 @@ JOB_FIELDS = {
     **dict.fromkeys(("interruptions", "save_s", "restore_s"), ENGINE),
     **dict.fromkeys(("id", "submitted_by", "origin", "source", "preflight"), ENGINE),
     **dict.fromkeys(("submitted_at", "released_at", "requeued_at", "not_before"), ENGINE),
-    **dict.fromkeys(("submitted_priority", "precedence"), ENGINE),
+    **dict.fromkeys(("submitted_priority", "precedence", "any_pool"), ENGINE),
     **dict.fromkeys(("cluster_id", "token_id", "idempotency_key", "fingerprint", "source_uid"), RECORD),
     **dict.fromkeys(("kind", "name", "manifest_name", "concurrency_group", "idle_exemption"), RECORD),
     **dict.fromkeys(("device_units", "role_counts"), RECORD),

@@ -10,7 +10,7 @@ import polars as pl
 from polars import col
 
 from scheduling.engine.tuning import HOUR
-from scheduling.models import ClusterStatus
+from scheduling.models import Attempt, ClusterStatus
 from scheduling.reports.archive.selection import Selection
 from scheduling.reports.archive.tables import NAME, TEAM_ID, USEFUL_UNTIL
 from scheduling.reports.intervals import compute_mean_gpus
@@ -52,7 +52,7 @@ def measure_consumption(
     half_lives = {pool.name: pool.half_life_s for pool in pools}
     remembered_s = FORGOTTEN_AFTER_HALF_LIVES * max(half_lives.values(), default=0)
     horizon_s = max([remembered_s, *(quota.budget.window_s for quota in quotas.values())])
-    runs = Selection(now - timedelta(seconds=horizon_s), pools=pool_ids).read_runs()
+    runs = _read_runs(Selection(now - timedelta(seconds=horizon_s), pools=pool_ids))
     began_s, ended_s = ((now - col(edge)).dt.total_seconds(fractional=True).clip(0) for edge in ("since", "until"))
     ages = runs.select(
         "team", "pool", "person", "gpus", began_s=began_s, ended_s=pl.min_horizontal(began_s, ended_s + col("lost_s"))
@@ -85,6 +85,15 @@ def measure_consumption(
     }
 
 
+def _read_runs(selection: Selection) -> pl.LazyFrame:
+    """Returns the attempts, with no credit for work that was lost to a spent budget.
+
+    That credit would bring the budget back, and the job would start and lose the same work again for ever.
+    """
+    is_credited = col("stop") != Attempt.Reason.BUDGET.value
+    return selection.read_runs().with_columns(lost_s=col("lost_s") * is_credited)
+
+
 def _sum_by_person(used: pl.DataFrame) -> dict[tuple[int, str], dict[str, float]]:
     """Returns each person's past use, by team and pool. Jobs from a team's tokens or kubectl count as one person's."""
     usernames = set(User.objects.values_list("username", flat=True))
@@ -96,7 +105,7 @@ def _sum_by_person(used: pl.DataFrame) -> dict[tuple[int, str], dict[str, float]
 
 def measure_billed_gpus(tenant: Tenant, pool: Pool, start: datetime, step: timedelta, steps: int) -> list[float]:
     """Returns the mean GPUs that counted against a tenant's budget in each of so many steps."""
-    runs = Selection(start, teams=TreeHistory().time_under({tenant.pk}), pools=[pool.name]).read_runs()
+    runs = _read_runs(Selection(start, teams=TreeHistory().time_under({tenant.pk}), pools=[pool.name]))
     billed = runs.with_columns(team=tenant.pk, until=pl.max_horizontal("since", USEFUL_UNTIL))
     edges = [index * step / timedelta.resolution for index in range(steps + 1)]
     means = compute_mean_gpus(billed, start, edges)["mean_gpus"].to_list()

@@ -25,6 +25,7 @@ STOPS = {
     "reclaim": "Preempted: reclaim",
     "tier": "Preempted: higher tier",
     "fair_share": "Preempted: fair share",
+    "budget": "Preempted: hard budget spent",
     "backfill": "Preempted: backfill ended",
     "move": "Moved",
     "resize": "Restarted to grow",

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from math import ceil, floor
 
+from scheduling.engine.decisions import PreemptionReason
 from scheduling.simulator.trace import Trace, TraceJob
 
 
@@ -24,6 +25,11 @@ class SimulatedAttempt:
     notice_s: float | None = None
     reason: str = ""  # a `PreemptionReason`, or "maintenance"
     for_job: TraceJob | None = None
+
+    @property
+    def written_reason(self) -> str:
+        """Its `reason` in attempts.csv. A team past a hard budget borrows all that it holds, so that is a reclaim."""
+        return PreemptionReason.RECLAIM if self.reason is PreemptionReason.BUDGET else self.reason
 
     @property
     def gpus(self) -> int:

@@ -9,7 +9,7 @@ from math import inf
 from typing import Any
 
 from scheduling.engine.cycle import plan
-from scheduling.engine.decisions import Claim, Decision, Drain, Plan, Start
+from scheduling.engine.decisions import Claim, Decision, Drain, Plan, PreemptionReason, Start
 from scheduling.engine.explain.feasibility import infeasibility_reason
 from scheduling.engine.explain.wording import Reason
 from scheduling.engine.state.snapshot import Snapshot
@@ -222,7 +222,8 @@ class _Runner:
     def _end(self, job_id: int, attempt: SimulatedAttempt) -> None:
         attempt.end_s = self.now
         del self.live[job_id]
-        self.meter.count(self.snapshot.runs[job_id].job, attempt.pool, -1, self.now, attempt.lost_s)
+        credit_s = 0 if attempt.reason is PreemptionReason.BUDGET else attempt.lost_s
+        self.meter.count(self.snapshot.runs[job_id].job, attempt.pool, -1, self.now, credit_s)
 
     def _change_quotas(self) -> bool:
         self.snapshot.set_tenants(tenants_at(self.trace, self.now), self.now)

@@ -37,6 +37,7 @@ class TraceJob:
     time_limit_s: float | None = None
     required_level: str | None = None
     pools: tuple[str, ...] = ()  # empty: every pool
+    any_pool: bool = False  # its `pools` are in no order, as they are if it lists none
     owner: str | None = None
     cpus_per_worker: float = 0
     memory_gib_per_worker: float = 0

@@ -76,7 +76,7 @@ def write_attempts(path: Path, replay: Replay) -> None:
         path,
         ["job", "start_s", "end_s", "nodes", "notice_s", "reason", "for_job"],
         (
-            [a.job.job, a.start_s, a.end_s, a.nodes, a.notice_s, a.reason, a.for_job and a.for_job.job]
+            [a.job.job, a.start_s, a.end_s, a.nodes, a.notice_s, a.written_reason, a.for_job and a.for_job.job]
             for a in replay.attempts
         ),
     )

@@ -68,7 +68,7 @@ def engine_jobs(trace: Trace) -> list[Job]:
             tenant=job.tenant,
             tier=tiers[job.tier],
             roles=_roles(job, job.pools or default_pools[job.tenant]),
-            any_pool=not job.pools,
+            any_pool=job.any_pool or not job.pools,
             owner=job.owner,
             level=LEVELS.index(job.required_level) if job.required_level else None,
             required=job.required_level is not None,

@@ -217,6 +217,7 @@ def _build_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.Jo
         needs=get_locality_traits(job, required=True),
         prefers=get_locality_traits(job, required=False),
         precedence=job.precedence,
+        any_pool=job.any_pool,
         promoted=job.submitted_priority is not None and job.tier.priority > job.submitted_priority,
     )
 

@@ -6,7 +6,7 @@ get the same result share one, under a key.
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from scheduling.credentials.companion_secrets import version_of
@@ -31,6 +31,10 @@ class PreflightResult:
     def of(cls, row: Preflight) -> "PreflightResult":
         terms = json.dumps(row.volume_terms, sort_keys=True) if row.volume_terms else ""
         return cls(tuple(row.missing), terms, row.refusals) if row.missing or terms or row.refusals else PASSED
+
+    def allows_start_in(self, pools: Iterable[str]) -> bool:
+        """Returns whether the pods have all that they need, and would be accepted in one of these pools."""
+        return not self.missing and any(pool not in self.refusals for pool in pools)
 
     def columns(self) -> dict[str, object]:
         """Returns the fields of a Preflight row that stores this result."""

@@ -231,6 +231,11 @@ def _check_worker(own: Mapping[str, Any], inherited: Mapping[str, Any], kind: st
         raise serializers.ValidationError({"ports": "Only a job whose kind is service or interactive has ports."})
 
 
+def write_for_resubmitting(job: Job) -> dict[str, Any]:
+    """Returns a job's spec without the pools that Fairway chose for it, which a copy would take for a given order."""
+    return {name: value for name, value in JobSpec(job).data.items() if not (name == "pool" and job.any_pool)}
+
+
 def to_stored(job: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a submitted job in a form that means the same when it is read back from a JSON column.
 

@@ -10,7 +10,8 @@ from hashlib import sha256
 
 from scheduling.actions.attempts.lifecycle import State, end_waiting_job, record_event
 from scheduling.actions.attempts.transitions import Outcome
-from scheduling.actions.jobs.drafts import get_default_tier, list_team_pools
+from scheduling.actions.jobs.drafts import get_default_tier
+from scheduling.actions.jobs.pool_choice import list_team_pools
 from scheduling.actions.jobs.revisions import record_revision
 from scheduling.actions.jobs.rules import NeverFits, apply_rules
 from scheduling.actions.jobs.slices import restrict_to_slice_pools
@@ -135,6 +136,7 @@ def _fill_from_kubectl_job(job: Job, kubectl_job: KubectlJob, largest: Snapshot)
     try:
         pools = _choose_pools(job, resource)
         job.pools, job.tier = [pool.name for pool in pools], find_tier(job, kubectl_job.priority_class) or job.tier
+        job.any_pool = len(pools) > 1  # a queue names only one
         pin_to_pool_nodes(job, pools)
         apply_rules(job)
         restrict_to_slice_pools(job, pools)

@@ -56,20 +56,20 @@ def dry_run_jobs(values: Any, *, actor: Actor) -> list[Job]:
 
 def _draft_each(values: Any, drafter: Drafter) -> tuple[dict[int, Job], dict[int, Refusal]]:
     """Returns the drafts and the refusals, both by the job's index in the request."""
-    jobs: dict[int, Job] = {}
+    options: dict[int, list[Job]] = {}
     refusals: dict[int, Refusal] = {}
     groups: dict[str, int] = {}
     for index, written in enumerate(validated(BulkSpec(data=values))["jobs"]):
         try:
-            job = drafter.draft(written)
-            if job.tenant != (team := next(iter(jobs.values()), job).tenant):
+            job, *_ = drafts = drafter.draft_in_each_cluster(written)
+            if job.tenant != (team := next(iter(options.values()), drafts)[0].tenant):
                 raise Invalid({"tenant": f"Jobs that are submitted together belong to one team, here {team}."})
             if job.concurrency_group and (twin := groups.setdefault(job.concurrency_group, index)) != index:
                 raise Invalid({"concurrency_group": f"This would at once replace the job at index {twin}."})
-            jobs[index] = job
+            options[index] = drafts
         except Refusal as refusal:
             refusals[index] = refusal
-    return jobs, refusals
+    return dict(zip(options, drafter.choose(list(options.values())), strict=True)), refusals
 
 
 def _check_each(drafter: Drafter, jobs: Mapping[int, Job], refusals: dict[int, Refusal]) -> list[Job]:

@@ -7,19 +7,18 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from scheduling.actions.jobs.rules import NeverFits, apply_rules, check_feasible
-from scheduling.actions.jobs.slices import restrict_to_slice_pools
+from scheduling.actions.jobs.cluster_choice import choose_clusters
+from scheduling.actions.jobs.pool_choice import PoolFinder, assign_pools, list_team_pools
+from scheduling.actions.jobs.rules import NeverFits, check_feasible
 from scheduling.credentials.masking import refuse_hidden
 from scheduling.models import Job
 from scheduling.pods.requests import accelerators, pod_requests
 from scheduling.snapshot.feasibility import get_feasibility_checker
 from scheduling.snapshot.platform_cache import get_platform_cache
 from scheduling.snapshot.pod_layers import worker_defaults
-from scheduling.snapshot.preflight import preflight_key
-from scheduling.snapshot.roles import fit_digest
 from scheduling.specs.elastic import clean_min_workers
 from scheduling.specs.jobs import JobSpec
-from scheduling.specs.layers import check_checkpoint_folder, check_container_names, check_layers
+from scheduling.specs.layers import check_checkpoint_folder, check_layers
 from scheduling.specs.manifests.reading import ManifestReader, SubmitterChoices
 from tenants.actor import SCHEDULER, Actor, Role
 from tenants.errors import Forbidden, Invalid, NotFound, Refusal
@@ -57,21 +56,37 @@ class Drafter:
         """Returns the named team, or the actor's only one."""
         return copy(self._platform.get(_resolve_team, name, actor, self._own_teams))
 
-    def get_pools(self, names: tuple[str, ...], team: Tenant, resource: str = "") -> list[Pool]:
-        """Returns the named pools, or else the team's. With a `resource`, only those whose GPUs go by that name."""
-        return self._platform.get(_resolve_pools, names, team, resource)
-
     def get_default_tier(self, team: Tenant, actor: Actor) -> Tier:
         return copy(self._platform.get(get_default_tier, team, actor))
 
     def draft(self, values: Any) -> Job:
-        """Returns the unsaved job that these values describe, whether as fields or as a manifest."""
-        refuse_hidden(values)
-        if isinstance(values, Mapping) and values.get("manifest") is not None:
-            return self._draft_manifest(values)
-        return self._draft(values)
+        """Returns the unsaved job that these values describe, in the cluster where it would start soonest."""
+        (job,) = self.choose([self.draft_in_each_cluster(values)])
+        return job
 
-    def _draft_manifest(self, values: Mapping[str, Any]) -> Job:
+    def draft_in_each_cluster(self, values: Any) -> list[Job]:
+        """Returns the job, given as fields or as a manifest, as each cluster that could take it would have it.
+
+        If none could, the first cluster's refusal is raised, here or by `check`.
+        """
+        refuse_hidden(values)
+        is_manifest = isinstance(values, Mapping) and values.get("manifest") is not None
+        finder, drafts, refusals = PoolFinder(self._platform), [], []
+        while finder.index < max(1, finder.clusters):
+            try:
+                drafts.append(self._draft_manifest(values, finder) if is_manifest else self._draft(values, finder))
+            except Refusal as refusal:
+                refusals.append(refusal)
+            finder.index += 1
+        if not drafts:
+            raise refusals[0]
+        return drafts if len(drafts) == 1 else list(filter(self._could_start, drafts)) or drafts[:1]
+
+    def choose(self, options: Sequence[Sequence[Job]]) -> list[Job]:
+        """Returns the one of each job's drafts that would start soonest."""
+        return choose_clusters(options, self._now)
+
+    def _draft_manifest(self, values: Mapping[str, Any], finder: PoolFinder) -> Job:
         """Reads a manifest into fields and roles, drafts those, and reports errors at their lines in the manifest."""
         reader, actor = ManifestReader(values), self.actor
         name = reader.options.get("tenant")
@@ -81,10 +96,10 @@ class Drafter:
         tiers = [tier for tier in self._platform.get(_list_tiers) if actor.may_use(tier) and team.may_use(tier.name)]
         pools, declared = self._platform.get(list_team_pools, team), self._platform.get(_list_gpu_resources)
         read = reader.read(
-            SubmitterChoices(team, pools, tiers, declared, lambda names, gpu: self.get_pools(names, team, gpu))
+            SubmitterChoices(team, pools, tiers, declared, lambda names, gpu: finder.find(names, team, gpu))
         )
         try:
-            job = self._draft(read.values, read.roles)
+            job = self._draft(read.values, finder, read.roles)
         except Refusal as refusal:
             raise refusal.relocate(read.places) from None
         job.places, job.notes = read.places, [note.place._asdict() | {"detail": note.detail} for note in read.notes]
@@ -92,7 +107,7 @@ class Drafter:
         job.locate, job.manifest_name = read.locate, metadata.get("name") or ""
         return job
 
-    def _draft(self, values: Any, templates: Sequence[dict[str, Any]] = ()) -> Job:
+    def _draft(self, values: Any, finder: PoolFinder, templates: Sequence[dict[str, Any]] = ()) -> Job:
         """Drafts a job from its fields. `templates` are the roles that were read from a manifest, if it has one."""
         actor, fields = self.actor, dict(validated_as(JobSpec, values))
         team, names = self.get_team(fields.pop("tenant", None), actor), tuple(fields.pop("pools", ()))
@@ -106,19 +121,23 @@ class Drafter:
             check_layers(job, declared)
         check_checkpoint_folder(job)
         job.min_workers = clean_min_workers(job)
-        pools = self.get_pools(names, team, _required_gpu_resource(job, declared))
-        job.cluster, job.pools = copy(pools[0].cluster), [pool.name for pool in pools]
-        check_container_names(job, pools)
+        pools = finder.find(names, team, _required_gpu_resource(job, declared))
+        job.any_pool = finder.clusters > 0
         actor.require_tier(job.tier)
         _fill_defaults(job)
-        apply_rules(job)
-        restrict_to_slice_pools(job, pools)
-        job.preflight, job.fit_digest = preflight_key(job), fit_digest(job)
+        assign_pools(job, pools)
         return job
 
     def check(self, job: Job) -> None:
         """Refuses a draft that could never start."""
         check_feasible(job, self._now, checker=get_feasibility_checker(job.cluster, self._now, self._platform))
+
+    def _could_start(self, job: Job) -> bool:
+        try:
+            self.check(job)
+        except NeverFits:
+            return False
+        return True
 
 
 def get_default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
@@ -131,14 +150,6 @@ def get_default_tier(team: Tenant, actor: Actor = SCHEDULER) -> Tier:
     if actor.may_use(default):
         return default
     return next((tier for tier in Tier.objects.all() if actor.may_use(tier) and team.may_use(tier.name)), default)
-
-
-def list_team_pools(team: Tenant) -> list[Pool]:
-    """Returns the pools in which the team has a quota or a grant, the largest guarantee first."""
-    quotas = team.quotas.select_related("pool__cluster").order_by()
-    pools = [quota.pool for quota in sorted(quotas, key=lambda quota: (-quota.guaranteed, quota.pool.name))]
-    pools += [grant.pool for grant in team.grants.unexpired(timezone.now()).only("tenant", "pool").order_by("pk")]
-    return list(dict.fromkeys(pools))
 
 
 def _fill_defaults(job: Job) -> None:
@@ -196,28 +207,3 @@ def _resolve_team(name: str | None, actor: Actor, own_teams: Sequence[Tenant]) -
     if not team.is_team:
         raise Invalid({"tenant": f"{team} is a department; jobs belong to its teams."})
     return team
-
-
-def _resolve_pools(names: Sequence[str], team: Tenant, resource: str) -> list[Pool]:
-    """Returns the pools that a job may run in, which are of one cluster and offer `resource` if that is set."""
-    pools = _named_pools(names) if names else list_team_pools(team)
-    if not pools:
-        raise NeverFits("no_quota", f"{team} has no quota in any pool. A lead can ask for some.", field="pool")
-    matching = [pool for pool in pools if resource in ("", pool.resource)]
-    if not matching:
-        offers = ", ".join(f"{pool} has {pool.resource}" for pool in pools)
-        raise Invalid({"pool": f"The job asks for {resource}, which none of its pools has: {offers}."})
-    if names:
-        return matching
-    # An image is built for one vendor's GPUs, and most are built for NVIDIA's.
-    first = min(matching, key=lambda pool: (not pool.cluster.is_managed, pool.resource != GPU_RESOURCE))
-    return [pool for pool in matching if (pool.cluster_id, pool.resource) == (first.cluster_id, first.resource)]
-
-
-def _named_pools(names: Sequence[str]) -> list[Pool]:
-    known = Pool.objects.select_related("cluster").in_bulk(field_name="name")
-    if unknown := [name for name in names if name not in known]:
-        raise Invalid({"pool": f"There is no pool named {unknown[0]!r}. The pools are: {', '.join(known) or 'none'}."})
-    if len({known[name].cluster_id for name in names}) > 1:
-        raise Invalid({"pool": "A job's pools must be in one cluster."})
-    return [known[name] for name in names]

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from uuid import uuid4
 
 from django.core.cache import cache
+from django.db.models import QuerySet
 from django.dispatch import Signal
 from django.utils import timezone
 from redis import RedisError
@@ -40,7 +41,7 @@ def answer_key(ticket: str) -> str:
 
 def check_in_cluster(draft: Job) -> PreflightResult:
     """Returns the cluster's findings on a draft. Raises Invalid if it would refuse the pods in every pool."""
-    findings = _request_preflight(draft)
+    findings = request_preflight(draft) or PASSED  # the cycle checks every job again before it can start
     if findings.refusals.keys() >= set(draft.pools):
         refusal = findings.refusals[draft.pools[0]]
         raise Invalid.at({_locate_refusal(draft, refusal): f"The cluster refuses this: {refusal}"})
@@ -70,16 +71,21 @@ def _leaves(value: object, path: Path) -> Iterator[tuple[Path, object]]:
         yield path, value
 
 
-def _request_preflight(draft: Job) -> PreflightResult:
+def list_responsive_clusters(now: datetime) -> QuerySet[ClusterStatus, int]:
+    """Returns the ids of the clusters whose last cycle succeeded, and was recent."""
+    statuses = ClusterStatus.objects.filter(error="", cycled_at__gt=now - WORKER_SILENT_AFTER)
+    return statuses.values_list("cluster", flat=True)
+
+
+def request_preflight(draft: Job) -> PreflightResult | None:
     """Has a worker check an unsaved job, since web processes hold no cluster credentials.
 
-    Without an answer in ANSWER_TIMEOUT_S the draft passes: the cycle checks every job again before it can start.
+    Returns None if there is no answer in ANSWER_TIMEOUT_S.
     """
-    responsive = ClusterStatus.objects.filter(
-        cluster=draft.cluster_id, error="", cycled_at__gt=timezone.now() - WORKER_SILENT_AFTER
-    )
-    if not (draft.preflight and responsive.exists()):
+    if not draft.preflight:
         return PASSED
+    if not list_responsive_clusters(timezone.now()).filter(cluster=draft.cluster_id).exists():
+        return None
     ticket, deadline, sample = f"preflight:{uuid4().hex}", time.monotonic() + ANSWER_TIMEOUT_S, copy(draft)
     sample.pk, sample.locate = 0, None
     with suppress(RedisError):
@@ -88,8 +94,8 @@ def _request_preflight(draft: Job) -> PreflightResult:
         while (answer := cache.get(answer_key(ticket))) is None and time.monotonic() < deadline:
             time.sleep(POLL_EVERY_S)
         cache.delete_many([ticket, answer_key(ticket)])
-        return answer or PASSED
-    return PASSED
+        return answer or None
+    return None
 
 
 def fail_refused_jobs(jobs: JobQuerySet, message: str, now: datetime) -> None:

@@ -23,7 +23,7 @@ from scheduling.actions.jobs.submit import check_queue_limit, lock_team
 from scheduling.credentials.masking import mask_for, refuse_hidden
 from scheduling.models import Job, Sweep
 from scheduling.pods.requests import main_container
-from scheduling.specs.jobs import JobSpec, to_stored
+from scheduling.specs.jobs import to_stored, write_for_resubmitting
 from scheduling.specs.sweeps import CapSpec, RerunSpec, SweepSpec
 from tenants.access import actor_for_user
 from tenants.actions.audit import record
@@ -51,7 +51,7 @@ def draft_sweep(values: Any, *, actor: Actor) -> tuple[Sweep, Job]:
     if needs_unique_name(base):
         problem = "The jobs of a sweep would all have this name in the cluster. Use generateName."
         raise Invalid({"manifest_name": problem}).relocate(base.places).nest_under("job")
-    spec, variants, size = to_stored(JobSpec(base).data), fields["variants"], 0
+    spec, variants, size = to_stored(write_for_resubmitting(base)), fields["variants"], 0
     if not base.manifest:
         _check_variables_reach(base, {name for variant in variants for name in variant})
     templates = [role.template for role in base.pod_sets()] if base.roles else []
@@ -163,7 +163,7 @@ def _draft_variants(sweep: Sweep, base: Job, variants: Iterable[Any], actor: Act
     for index in variants:
         job = _with_variables(base, sweep.variants[index])
         if base.manifest:  # each kind has its own places for variables, which its reader knows
-            read = drafter.draft(sweep.spec | {"env": job.env})
+            read = drafter.draft(sweep.spec | {"env": job.env, "pool": base.pools})
             job.manifest, job.roles = read.manifest, read.roles
         job.name, job.variant, job.throttled = f"{sweep.name[:MAX_NAME_PREFIX_LENGTH]}-{index + 1}", index, True
         job.owner_id, job.token_id, job.submitted_by = sweep.owner_id, sweep.token_id, sweep.submitted_by

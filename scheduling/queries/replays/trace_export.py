@@ -161,6 +161,7 @@ def _build_trace_job(
         time_limit_s=job.time_limit,
         required_level=("rack" if nearest else "block") if job.required else None,
         pools=tuple(pool for pool in job.pools if pool in pools),
+        any_pool=job.any_pool,
         owner=job.owner,
         cpus_per_worker=roles[0].cpus_per_worker if len(roles) == 1 else 0,
         memory_gib_per_worker=roles[0].memory_gib_per_worker if len(roles) == 1 else 0,

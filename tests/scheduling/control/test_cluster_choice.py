@@ -1,0 +1,178 @@
+"""Where a job goes when it names no pool, and its team has several pools and clusters."""
+
+import pytest
+
+from scheduling.actions.jobs import cluster_choice
+from scheduling.actions.jobs.bulk import submit_jobs
+from scheduling.actions.jobs.rules import NeverFits
+from scheduling.actions.jobs.sweeps import submit_sweep
+from scheduling.actions.jobs.transfer import transfer_jobs
+from scheduling.control.jobs.transfers import transfer_waiting_jobs
+from scheduling.forms.job import clone_job
+from scheduling.models import ClusterStatus, Job
+from scheduling.queries.queue.dry_run import dry_run
+from scheduling.snapshot.preflight import PASSED, PreflightResult
+from tenants.models import AuditEntry
+from tests.support.world import SAVES_ON_NOTICE, World
+
+JOB = {"name": "train", "image": "train:1", "gpus": 8, "env": {"SIMULATED_RUNTIME": "1000h"}}
+MANIFEST = {
+    "apiVersion": "v1",
+    "kind": "Pod",
+    "metadata": {"name": "train"},
+    "spec": {
+        "restartPolicy": "Never",
+        "containers": [{"name": "main", "image": "train:1", "resources": {"limits": {"nvidia.com/gpu": 8}}}],
+    },
+}
+
+
+@pytest.fixture
+def world(db, monkeypatch):
+    """vision is guaranteed one node of each of its pools: a and b in east, and c in west. Each has two, and c three."""
+    fleets = {"east": {"a": 2, "b": 2}, "west": {"c": 3}}
+    platform = {
+        "clusters": [
+            {
+                "name": name,
+                "backend": "simulated",
+                "fleet": [{"model": p.upper(), "nodes": n} for p, n in pools.items()],
+            }
+            for name, pools in fleets.items()
+        ],
+        "pools": [{"name": p, "cluster": name, "model": p.upper()} for name, pools in fleets.items() for p in pools],
+        "tenants": [
+            {"name": team, "quotas": {pool: {"guaranteed": 8} for pool in "abc"}, "members": {person: "member"}}
+            for team, person in (("vision", "member"), ("speech", "neighbour"))
+        ],
+    }
+    world = World(World.freeze_clock(monkeypatch), platform)
+    world.cycle()
+    return world
+
+
+def start(world, username="member", **values):
+    job = world.submit(username, **JOB | values)
+    world.cycle()
+    return job
+
+
+def pools_used():
+    return [attempt.pool.name for job in Job.objects.order_by("pk") for attempt in job.attempts.all()]
+
+
+def fill(world, **limits):
+    """Fills every pool with vision's jobs, which have the time limit that is given for their pool."""
+    for pool in "aabbccc":
+        start(world, pool=pool, time_limit=limits.get(pool, "100h"))
+
+
+def test_it_uses_every_guarantee_before_it_borrows(world):
+    for _ in range(7):
+        start(world)
+    assert pools_used() == list("abcabcc")
+
+
+def test_jobs_that_are_submitted_together_are_divided_between_clusters(world):
+    submit_jobs({"jobs": [JOB] * 7}, actor=world.actor("member"))
+    world.cycle()
+    assert pools_used() == list("abcabcc")
+
+
+def test_a_given_order_is_kept(world):
+    for _ in range(5):
+        start(world, pool=["a", "b"])
+    world.run_for(20, step=10)
+    transfer_waiting_jobs(world.clock.now)
+    world.cycle()
+    assert pools_used() == list("aabb")
+
+
+def test_a_manifest_and_its_dry_run_go_where_there_is_room(world):
+    for pool in "ab":
+        start(world, pool=pool)
+    assert dry_run({"manifest": MANIFEST}, actor=world.actor("member")).text.startswith("Starts now in c")
+    (job,), _ = submit_jobs({"jobs": [{"manifest": MANIFEST}]}, actor=world.actor("member"))
+    assert (job.cluster.name, job.pools, job.any_pool) == ("west", ["c"], True)
+
+
+@pytest.mark.parametrize(("limits", "cluster"), [({"c": "1h"}, "west"), ({"b": "1h", "c": "2h"}, "east")])
+def test_if_it_must_wait_it_goes_to_the_earliest_estimate(world, monkeypatch, limits, cluster):
+    monkeypatch.setattr(cluster_choice, "ESTIMATE_CPU_S", 60)
+    fill(world, **limits)
+    assert start(world).cluster.name == cluster
+
+
+def test_behind_long_queues_it_goes_to_the_shortest(world, monkeypatch):
+    monkeypatch.setattr(cluster_choice, "MAX_QUEUE_ESTIMATED", -1)
+    fill(world)
+    start(world, pool="a")
+    assert start(world).cluster.name == "west"
+
+
+def test_it_is_refused_only_if_no_cluster_could_ever_run_it(world):
+    assert start(world, workers=3).cluster.name == "west"
+    with pytest.raises(NeverFits):
+        start(world, workers=4)
+
+
+def test_it_avoids_a_cluster_that_cannot_be_reached(world):
+    ClusterStatus.objects.filter(cluster__name="east").update(error="The API server does not answer.")
+    assert world.submit().cluster.name == "west"
+
+
+@pytest.mark.parametrize(
+    ("answer", "cluster"), [(PASSED, "west"), (PreflightResult(("There is no such claim.",)), "east"), (None, "east")]
+)
+def test_it_goes_to_another_cluster_only_if_that_has_its_volumes(world, monkeypatch, answer, cluster):
+    for pool in "ab":
+        start(world, pool=pool)
+    monkeypatch.setattr("scheduling.actions.jobs.pool_choice.preflight_key", lambda job: "key")
+    monkeypatch.setattr(cluster_choice, "request_preflight", lambda job: answer if job.pools == ["c"] else None)
+    assert world.submit(**SAVES_ON_NOTICE).cluster.name == cluster
+
+
+def test_a_job_with_pull_secrets_stays_in_the_usual_cluster(world):
+    for pool in "ab":
+        start(world, pool=pool)
+    assert world.submit(pull_secrets=["registry"]).cluster.name == "east"
+
+
+def test_a_waiting_job_is_transferred_to_the_cluster_that_has_room_first(world):
+    start(world, pool="c", env={"SIMULATED_RUNTIME": "1m"}, time_limit="100h")
+    for pool in "aabbcc":
+        start(world, pool=pool, time_limit="100h" if pool == "c" else "1h")
+    first, second = start(world), start(world)
+    transfer_waiting_jobs(world.clock.now)
+    assert {job.cluster.name for job in Job.objects.queued()} == {"east"}
+
+    world.run_for(90, step=30)
+    transfer_waiting_jobs(world.clock.now)
+    world.cycle()
+
+    assert (pools_used()[7:], Job.objects.queued().get(cluster__name="east")) == (["c"], second)
+    assert first.events.get(action="transfer").text == "Transferred to west, where it can start sooner."
+    assert AuditEntry.objects.get(action="job.transfer").new == {"pools": ["c"]}
+
+
+def test_a_job_that_has_started_meanwhile_is_not_transferred(world):
+    job = start(world)
+    job.cluster, job.pools = world.pool("c").cluster, ["c"]
+    transfer_jobs({job.pk: job}, world.clock.now)
+    assert Job.objects.get().cluster.name == "east"
+
+
+def test_a_sweep_spreads_over_clusters_and_keeps_its_cap(world):
+    values = {"job": JOB, "grid": {"SEED": list(range(9))}, "max_running": 6}
+    sweep, _ = submit_sweep(values, actor=world.actor("member"))
+    for _ in range(2):
+        world.run_for(10, step=10)
+        transfer_waiting_jobs(world.clock.now)
+    assert (sorted(pools_used()), "pool" in sweep.spec) == (list("aabbcc"), False)
+    assert Job.objects.throttled().count() == 3
+
+
+def test_a_clone_names_only_the_pools_that_the_original_named(world):
+    actor = world.actor("member")
+    assert "pool" not in clone_job(world.submit(), actor)
+    assert clone_job(world.submit(pool=["b", "a"]), actor)["pool"] == ["b", "a"]
