@@ -54,7 +54,7 @@ class _Cycle:
         self.snapshot, self.now = snapshot, now
         self.is_periodic = snapshot.is_periodic_cycle_due(now)
         self.decisions: list[Decision] = []
-        self.work_before, self.is_unfinished = snapshot.work, False
+        self.work_before, self.held_before, self.is_unfinished = snapshot.work, list(snapshot.holds), False
         self.failed_turn_at = {team: at for team, at in snapshot.failed_turn_at.items() if team in snapshot.tenants}
         self.budgets: dict[str, tuple[PhaseBudgets, PhaseBudgets]] = {}  # by pool: of guaranteed jobs, and of borrowers
         # Each of these is done at most once in a cycle.
@@ -80,7 +80,20 @@ class _Cycle:
                 break
             # The first pass has settled the older holds, so later passes look only at those of this cycle.
             holds_made_since = self.now if any(isinstance(decision, Claim) for decision in decided) else None
-        self.is_unfinished = bool(decided) or any(own.skipped.has_hopeful_team_left for own, _ in self.budgets.values())
+        has_team_left = any(own.skipped.has_hopeful_team_left for own, _ in self.budgets.values())
+        self.is_unfinished = bool(decided) or has_team_left or self.may_reclaim_in_next_cycle()
+
+    def may_reclaim_in_next_cycle(self) -> bool:
+        """Returns whether a guaranteed job waits in a pool where a borrower has just started from its hold.
+
+        No job is stopped in the cycle that starts it.
+        """
+        started = (self.snapshot.runs[job] for job in self.held_before if job in self.snapshot.runs)
+        ledger = self.snapshot.ledger
+        pools = {
+            run.pool for run in started if run.started_at == self.now and ledger.account(run.job, run.pool).borrowed
+        }
+        return any(self.has_guaranteed_job_waiting(self.admissions[pool]) for pool in pools)
 
     def can_afford_passes(self, passes: int) -> bool:
         spent = self.snapshot.work - self.work_before + passes * PASS_WORK * self.snapshot.size
