@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from scheduling.engine.decisions import Claim, PreemptionReason, Stop
-from scheduling.engine.elastic.sizes import largest_placement, sizes_worth_preempting_for
+from scheduling.engine.elastic.sizes import largest_in_guarantee, largest_placement
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.candidates import CandidateFinder
 from scheduling.engine.preemption.cost import stop_cost, unsaved_work
@@ -17,9 +17,9 @@ from scheduling.engine.types import Job, Run
 
 
 def grow(admission: Admission, run: Run) -> Claim | None:
-    """Returns a claim that restarts the job with more workers, and stops the jobs in their way, if it is worth that.
+    """Returns a claim that restarts the job with more workers, if their work is worth the restart.
 
-    The job may preempt whatever a waiting job of its new size could, but only at a price below its gain.
+    It may stop other jobs to grow into its team's guarantee, at a price below its gain. It borrows only free GPUs.
     """
     snapshot, now, job = admission.snapshot, admission.now, run.job_on_restart
     if not (job.checkpoints and job.tier.preemptible) or now - run.started_at < max(job.tier.min_run, 1):
@@ -31,9 +31,8 @@ def grow(admission: Admission, run: Run) -> Claim | None:
     with snapshot.trial():
         snapshot.remove_run(run)
         free = largest_placement(snapshot, job, run.pool, now, job.workers + 1, avoid) or ()
-        sizes = sizes_worth_preempting_for(snapshot, job, run.pool, job.workers + 1)
-        found = (_by_preempting(snapshot, run, size, now, avoid) for size in sizes if size.workers > len(free))
-        claim = next(filter(None, found), Claim(job.id, run.pool, free))
+        covered = largest_in_guarantee(snapshot, job, run.pool, max(job.workers, len(free)) + 1)
+        claim = (covered and _by_preempting(snapshot, run, covered, now, avoid)) or Claim(job.id, run.pool, free)
     if not claim.nodes or _gain(snapshot, run, job.resized(len(claim.nodes)), claim.nodes, now) <= 0:
         return None
     return replace(claim, stops=(Stop(job.id, PreemptionReason.RESIZE, claim.nodes), *claim.stops))

@@ -1,6 +1,7 @@
 """Finds the largest size of an elastic job that fits free capacity or its team's guarantee."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import TypeVar
 
 from scheduling.engine.placement.fit import place
@@ -27,11 +28,15 @@ def at_largest_size(job: Job, fewest: int, attempt: Callable[[Job], Found | None
     return best
 
 
-def sizes_worth_preempting_for(snapshot: Snapshot, job: Job, pool: str, fewest: int) -> list[Job]:
-    """Returns the job at its full size and, if that would borrow, at the largest that its team's guarantee covers."""
-    full = job.resized(job.max_workers)
-    covered = at_largest_size(job, fewest, lambda size: size if snapshot.ledger.within_guarantee(size, pool) else None)
-    return [full, covered] if covered and covered.workers < full.workers else [full]
+def largest_in_guarantee(snapshot: Snapshot, job: Job, pool: str, fewest: int) -> Job | None:
+    """Returns the job at the largest size, of at least `fewest` workers, that its team's guarantee covers."""
+    return at_largest_size(job, fewest, lambda size: size if snapshot.ledger.within_guarantee(size, pool) else None)
+
+
+def limited_to_guarantee(snapshot: Snapshot, job: Job, pool: str) -> Job:
+    """Returns a waiting job without the sizes at which it would borrow. One that would at every size is unchanged."""
+    covered = largest_in_guarantee(snapshot, job, pool, job.workers) if job.missing_workers else None
+    return replace(job, missing_workers=covered.workers - job.workers) if covered else job
 
 
 def largest_placement(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from scheduling.engine.decisions import Claim, Start
-from scheduling.engine.elastic.sizes import at_largest_size, sizes_worth_preempting_for
+from scheduling.engine.elastic.sizes import at_largest_size, limited_to_guarantee
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job
 
@@ -24,17 +24,15 @@ class ElasticStarts:
         covers, and the smallest. The sizes in between are tried in free capacity alone.
         """
         smallest = job.smallest()
-        sizes = sizes_worth_preempting_for(self.snapshot, job, self.pool, smallest.workers)
+        covered = limited_to_guarantee(self.snapshot, smallest, self.pool)
         # Its turn came early because of its guarantee, which must not let it borrow ahead of another guaranteed job.
-        if len(sizes) > 1 and self._has_other_guaranteed_job(job):
-            sizes = sizes[1:]
-        most = sizes[0].workers
-        free = at_largest_size(job, smallest.workers, lambda size: in_free_room(size) if size.workers <= most else None)
+        job = covered if covered.max_workers < job.max_workers and self._has_other_guaranteed_job(job) else smallest
+        free = at_largest_size(job, job.workers, in_free_room)
         if by_preempting is None:
             return free
-        for size in {size.workers: size for size in (*sizes, smallest)}.values():
+        for workers in dict.fromkeys((job.max_workers, covered.max_workers, job.workers)):
             # With as many workers as are free, a search may still find a closer placement.
-            if size.workers >= (len(free.nodes) if free else 0) and (decision := by_preempting(size)):
+            if workers >= (len(free.nodes) if free else 0) and (decision := by_preempting(job.resized(workers))):
                 return decision
         return free
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from math import inf
 
 from scheduling.engine.decisions import Claim, PreemptionReason, Release, Start
+from scheduling.engine.elastic.sizes import limited_to_guarantee
 from scheduling.engine.preemption.oversized import is_oversized_hold
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.queue.admission import Admission
@@ -47,6 +48,7 @@ def take_over_holds(admission: Admission, job: Job, breadth: int) -> tuple[list[
     It would otherwise wait for their victims to leave, and then for a second grace period to reclaim from them.
     """
     snapshot, now = admission.snapshot, admission.now
+    job = limited_to_guarantee(snapshot, job, admission.pool)
     with snapshot.trial():
         released = _remove_reclaimable_holds(admission, job)
         if not (released and (decision := admission.decide(job, breadth=breadth))):

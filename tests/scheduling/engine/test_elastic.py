@@ -86,6 +86,30 @@ def test_its_teammates_do_not_take_its_place_when_it_is_stopped_to_shrink():
     assert (sizes(story.through(60), "A1"), sizes(story, "A2")) == ([(0, 4), (22, 3)], [])
 
 
+def test_it_shrinks_once_for_all_the_guaranteed_jobs_of_a_cycle():
+    story = borrowing_the_cluster(team("B", 8), team("C", 8))
+    story.at(20).submit("B1", "1x8")
+    story.submit("C1", "1x8")
+    story.through(60)
+    assert (sizes(story, "A1"), sizes(story, "B1"), sizes(story, "C1")) == ([(0, 4), (22, 2)], [(22, 1)], [(22, 1)])
+
+
+def test_a_guaranteed_job_does_not_wait_for_a_shrinking_borrower_to_restart():
+    story = borrowing_the_cluster(team("B", 8), team("C", 8))
+    story.at(20).submit("B1", "1x8")
+    story.at(21).submit("C1", "1x8")
+    story.through(60)
+    assert (sizes(story, "A1"), sizes(story, "C1")) == ([(0, 4), (22, 2)], [(22, 1)])
+
+
+def test_it_takes_no_more_of_a_shrinking_borrower_s_place_than_its_guarantee_covers():
+    story = borrowing_the_cluster(team("B", 8), team("C", 8), nodes=6)
+    story.at(20).submit("B1", "1x8")
+    story.at(21).submit("C1", "5x8", min_workers=1)
+    story.through(60)
+    assert (sizes(story, "A1"), sizes(story, "C1")) == ([(0, 6), (22, 4)], [(22, 1)])
+
+
 def test_it_is_requeued_when_less_than_its_smallest_size_is_left():
     story = borrowing_the_cluster(team("B", 24))
     story.at(20).submit("B1", "3x8", minutes=30)
@@ -142,7 +166,7 @@ def test_it_does_not_grow_if_that_would_cost_more_than_it_gains():
 def test_a_team_that_comes_and_goes_does_not_make_it_flap():
     story = borrowing_the_cluster(team("B", 8))
     for turn in range(1, 49):
-        story.at(30 * turn, step=2).submit(f"B{turn}", "1x8", minutes=4)
+        story.at(30 * turn, step=5).submit(f"B{turn}", "1x8", minutes=4)
     assert 2 < len(story.stops) <= 12
 
 

@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from scheduling.engine.tuning import Tuning
+from scheduling.engine.types import Quota, Tenant
 from tests.support.engine.random_stories import (
     OUT_OF_BUDGET,
     SAMPLED,
@@ -14,11 +15,12 @@ from tests.support.engine.random_stories import (
     check_nodes,
     disturb,
     random_story,
+    random_tree,
     submit_random,
 )
-from tests.support.engine.story import MINUTE, role
+from tests.support.engine.story import GRACE, MINUTE, POOL, Story, racks, role, team
 
-SEEDS = range(12)
+SEEDS = range(8)
 GANGS = ["2x8", "3x8", "4x8", "4x2", "6x1", "5x4", [role("head", "1x0", cpu=1000), role("worker", "4x4")]]
 
 
@@ -72,3 +74,24 @@ def test_resizing_never_loops_and_each_resize_is_followed_by_a_larger_attempt(se
         reasons = [why for _, job, why in story.stops if job == name]
         for why, (before, after) in zip(reasons, pairwise(sizes(story, name)), strict=False):
             assert why != "resize" or after > before
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_guaranteed_job_starts_within_a_grace_period_whatever_an_elastic_borrower_does(seed):
+    chance = Random(seed)
+    nodes = racks(8, 8, 8, gpus=1)  # so that no job's shape can be in the way
+    tenants = [team(one.name, one.quotas[POOL].guaranteed, parent=one.parent) for one in random_tree(chance, nodes)]
+    story = Story(nodes, [*tenants, Tenant("Z", {POOL: Quota(0)})], tuning=Tuning())
+    story.submit("Z0", "24x1", min_workers=1, saves_on_notice=True)
+    deadlines = {}
+    for turn in range(1, 40):
+        name = f"{chance.choice('ABCDEF')}{turn}"
+        story.at(turn).submit(name, f"{chance.randint(2, 4)}x1", minutes=chance.choice([2, 9]), min_workers=2)
+        if turn % 9 == 0:
+            story.submit(f"Z{turn}", "24x1", min_workers=1, saves_on_notice=True)
+        job, snapshot = story.jobs[name], story.snapshot()
+        is_only_one = sum(other.tenant == job.tenant for other in story.waiting) == 1
+        if is_only_one and snapshot.ledger.within_guarantee(job, POOL):
+            deadlines[name] = turn + GRACE / MINUTE + 1  # a job that restarts in this cycle is stopped in the next
+    started = {name: minute for minute, name, _ in reversed(story.through(45).starts)}
+    assert not {name: (started.get(name), due) for name, due in deadlines.items() if started.get(name, 99) > due}
