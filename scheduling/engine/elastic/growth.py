@@ -4,8 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from scheduling.engine.decisions import Claim, PreemptionReason, Stop
-from scheduling.engine.elastic.sizes import largest_in_guarantee, largest_placement
-from scheduling.engine.placement.topology import spread
+from scheduling.engine.elastic.sizes import fastest_placement, is_contended, largest_in_guarantee, speed
 from scheduling.engine.preemption.candidates import CandidateFinder
 from scheduling.engine.preemption.cost import stop_cost, unsaved_work
 from scheduling.engine.preemption.policy import PreemptionPolicy
@@ -30,7 +29,8 @@ def grow(admission: Admission, run: Run) -> Claim | None:
     avoid = reserved.hosts if reserved else NO_HOSTS
     with snapshot.trial():
         snapshot.remove_run(run)
-        free = largest_placement(snapshot, job, run.pool, now, job.workers + 1, avoid) or ()
+        may_spread = not is_contended(snapshot, job, run.pool)
+        free = fastest_placement(snapshot, job, run.pool, now, job.workers + 1, avoid, may_spread=may_spread) or ()
         covered = largest_in_guarantee(snapshot, job, run.pool, max(job.workers, len(free)) + 1)
         claim = (covered and _by_preempting(snapshot, run, covered, now, avoid)) or Claim(job.id, run.pool, free)
     if not claim.nodes or _gain(snapshot, run, job.resized(len(claim.nodes)), claim.nodes, now) <= 0:
@@ -54,11 +54,8 @@ def _gain(snapshot: Snapshot, run: Run, larger: Job, nodes: tuple[str, ...], now
     It is 0 if waiting for the next checkpoint would gain more. With no `nodes`, the closest placement is assumed.
     """
     pool_state, tuning, age = snapshot.pool_states[run.pool], snapshot.tuning, now - run.started_at
-
-    def speed(job: Job, nodes: tuple[str, ...]) -> float:
-        return job.total_gpus / (1 + pool_state.pool.slowdown(spread(pool_state, job, nodes)))
-
-    faster, unsaved = speed(larger, nodes) - speed(run.job, run.nodes), unsaved_work(run, now)
+    faster = speed(pool_state, larger, nodes) - speed(pool_state, run.job, run.nodes)
+    unsaved = unsaved_work(run, now)
     # A checkpoint that is overdue, as it is in a job that saves every so many steps and has shrunk, may come at once.
     if run.job.total_gpus * unsaved > faster * max(0, (run.job.checkpoint_every or 0) - unsaved):
         return 0

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from scheduling.engine.placement.fit import place
+from scheduling.engine.placement.topology import spread
 from scheduling.engine.state.hosts import Host
+from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job
 
@@ -39,12 +41,28 @@ def limited_to_guarantee(snapshot: Snapshot, job: Job, pool: str) -> Job:
     return replace(job, missing_workers=covered.workers - job.workers) if covered else job
 
 
-def largest_placement(
-    snapshot: Snapshot, job: Job, pool: str, now: float, fewest: int, avoid: Collection[Host]
-) -> tuple[str, ...] | None:
-    """Returns nodes for the most workers that quota allows, and that fit once the terminating jobs have left."""
+def is_contended(snapshot: Snapshot, job: Job, pool: str) -> bool:
+    """Returns whether another job waits for the pool. An elastic job then does not spread out merely to be larger."""
+    heads = (head for heads in snapshot.team_heads[pool].values() for head in heads)
+    return any(other.id != job.id for head in heads for other in snapshot.queue_of(head))
 
-    def nodes_for(size: Job) -> tuple[str, ...] | None:
+
+def speed(pool_state: PoolState, job: Job, nodes: tuple[str, ...]) -> float:
+    """Returns the GPUs' worth of work that the job does on these nodes. With none, it is taken not to be spread."""
+    return job.total_gpus / (1 + pool_state.pool.slowdown(spread(pool_state, job, nodes)))
+
+
+def fastest_placement(
+    snapshot: Snapshot, job: Job, pool: str, now: float, fewest: int, avoid: Collection[Host], *, may_spread: bool
+) -> tuple[str, ...] | None:
+    """Returns the nodes on which the job works fastest, within quota and once the terminating jobs have left."""
+    pool_state = snapshot.pool_states[pool]
+
+    def anywhere(size: Job) -> tuple[str, ...] | None:
         return None if snapshot.ledger.violation(size, pool) else place(snapshot, size, pool, now, avoid=avoid)
 
-    return at_largest_size(job, fewest, nodes_for)
+    def compact(size: Job) -> tuple[str, ...] | None:
+        return nodes if (nodes := anywhere(size)) and not spread(pool_state, size, nodes) else None
+
+    found = (at_largest_size(job, fewest, attempt) for attempt in ((compact, anywhere) if may_spread else (compact,)))
+    return max(filter(None, found), key=lambda nodes: speed(pool_state, job.resized(len(nodes)), nodes), default=None)

@@ -1,10 +1,11 @@
 """Chooses the size at which a waiting elastic job starts."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 from scheduling.engine.decisions import Claim, Start
-from scheduling.engine.elastic.sizes import at_largest_size, limited_to_guarantee
+from scheduling.engine.elastic.sizes import at_largest_size, is_contended, limited_to_guarantee
+from scheduling.engine.placement.topology import spread
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job
 
@@ -27,6 +28,8 @@ class ElasticStarts:
         covered = limited_to_guarantee(self.snapshot, smallest, self.pool)
         # Its turn came early because of its guarantee, which must not let it borrow ahead of another guaranteed job.
         job = covered if covered.max_workers < job.max_workers and self._has_other_guaranteed_job(job) else smallest
+        if is_contended(self.snapshot, job, self.pool):
+            in_free_room = partial(self._if_compact, in_free_room)
         free = at_largest_size(job, job.workers, in_free_room)
         if by_preempting is None:
             return free
@@ -35,6 +38,12 @@ class ElasticStarts:
             if workers >= (len(free.nodes) if free else 0) and (decision := by_preempting(job.resized(workers))):
                 return decision
         return free
+
+    def _if_compact(self, decide: Decide, job: Job) -> Start | Claim | None:
+        """Returns the decision for the job at this size, unless it is spread out and could be smaller."""
+        if (decision := decide(job)) is None or job.workers == job.min_workers:
+            return decision
+        return None if spread(self.snapshot.pool_states[self.pool], job, decision.nodes) else decision
 
     def _has_other_guaranteed_job(self, job: Job) -> bool:
         """Returns whether another job that its team's guarantee covers is waiting for the pool."""

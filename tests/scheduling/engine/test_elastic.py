@@ -170,6 +170,17 @@ def test_a_team_that_comes_and_goes_does_not_make_it_flap():
     assert 2 < len(story.stops) <= 12
 
 
+def test_it_spreads_out_to_be_larger_only_while_no_other_job_waits():
+    for is_contended, expected in [(False, [(0, 4)]), (True, [(0, 2), (32, 4)])]:
+        story = Story(racks(5, 5), [team("A", 0), team("B", 48), team("C", 0)], moves=True, tuning=Tuning())
+        story.running("B1", "6x8", "n1 n2 n3 n6 n7 n8")
+        story.submit("A1", "5x8", **ELASTIC)
+        if is_contended:
+            story.submit("C1", "5x8")
+            story.at(30).cancel("C1")
+        assert sizes(story.through(40), "A1") == expected
+
+
 def test_it_grows_only_within_its_required_rack():
     story = Story(racks(3, 2), [team("A", 0), team("B", 8)])
     story.running("B1", "1x8", "n1", minutes=30)
