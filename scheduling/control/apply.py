@@ -106,7 +106,8 @@ def _write(
                     stop_to_grow(changes, victim, attempt, len(stop.destination), now)
                     continue
                 evidence = collect_evidence(snapshot.ledger, decision.pool, victim.tenant.name, job.tenant.name)
-                preempt(changes, victim, attempt, stop.reason, job, now, evidence, workers=len(decision.nodes))
+                is_oversized, workers = snapshot.runs[stop.job] in snapshot.oversized[pool], len(decision.nodes)
+                preempt(changes, victim, attempt, stop.reason, job, now, evidence, workers, is_oversized=is_oversized)
                 if stop.destination and stop.job != job.pk:
                     create_hold(changes, jobs[stop.job], pools[pool], stop.destination, now, device)
             create_hold(changes, job, pools[pool], decision.nodes, now, device)

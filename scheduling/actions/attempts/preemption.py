@@ -85,10 +85,14 @@ def preempt(
     now: datetime,
     evidence: Sequence[QuotaEvidence] = (),
     workers: int | None = None,
+    *,
+    is_oversized: bool = False,
 ) -> None:
     """Gives the victim's live attempt notice, and records for which job and on what evidence."""
     changes.update(attempt, reason=why, stopped_for=preemptor, grounds=list(evidence))
     message = preemption_message(why, victim, preemptor, workers)
+    if is_oversized and why is PreemptionReason.RECLAIM:
+        message += " It took more than its GPUs’ share of a node, which counts as borrowing in any tier."
     if victim.min_workers and attempt.workers > victim.min_workers and why is not PreemptionReason.MOVE:
         message += " It goes on with fewer workers if there is room for them."
     begin_stop(changes, victim, attempt, Outcome.PREEMPTED, message, now)

@@ -39,7 +39,7 @@ def requests(host: Host, workers: Workers) -> Counter[str]:
 
 def excess_on(host: Host, workers: Workers) -> Excess:
     """Returns the excess of one job's workers on a host. A node without GPUs has no shares to exceed."""
-    gpus, excess = host.gpus_of(workers), {}
+    gpus, excess = host.gpus_of(workers), dict[str, float]()
     if not (host.total_gpus or host.node.split) or any(pods.exclusive for pods in workers):
         return excess
     for name, amount in requests(host, workers).items():

@@ -19,6 +19,7 @@ def test_a_guaranteed_job_reclaims_from_a_critical_job_that_takes_a_whole_node(m
     scenario.at(6.5)
     assert scenario.notices() == [(1, "b2", "reclaim")]
     assert (scenario.job("a1").state, scenario.attempts("b1")[0].charged_gpus) == ("running", 1)
+    assert "more than its GPUs’ share" in scenario.attempts("b2")[0].message
     assert "It has to borrow: with it, b would hold more CPU or memory" in scenario.wait("b2").text
 
 
@@ -53,14 +54,15 @@ def fragmented(make_scenario):
     return scenario.at(3)
 
 
-def test_a_job_that_waits_inside_its_guarantee_is_shown_with_its_cause(fragmented, client):
+def test_a_job_that_waits_inside_its_guarantee_is_shown_with_its_cause(fragmented, client, visit):
     scenario = fragmented
     scenario.submit("a1", "1x8")
     scenario.submit("a2", "1x8")  # which is beyond the guarantee
     assert overdue(scenario.at(4)) == []
     assert overdue(scenario.at(13, step_s=60)) == ["a1 of a has waited 10 min inside its guarantee in h100."]
-    [alert] = overdue_job_alerts(COMMAND_LINE, scenario.clock.now)
-    assert alert.detail.startswith("11 GPUs are free, but at most 7 on one node.")
+    cause = "11 GPUs are free, but at most 7 on one node."
+    assert cause in visit("admin").open("/").part("attention")
+    assert any(cause in alert["detail"] for alert in Api(scenario.world.token("admin")).get("attention/").json)
     for person, is_shown in (("a-member", True), ("b-member", False)):
         scraped = client.get("/metrics", headers={"Authorization": f"Bearer {scenario.world.token(person)}"}).text
         assert ('fairway_tenant_overdue_jobs{pool="h100",tenant="a"} 1.0' in scraped) == is_shown
