@@ -41,7 +41,7 @@ For the queue:
     turn          one attempt to admit a waiting job
     hold          nodes and quota kept for an admitted job until its victims have left, like a nominated node
     reservation   nodes or quota kept for a job that has waited too long, which others may backfill, as in Slurm
-    work          operations counted against the search budget, which stands in for CPU time
+    work          operations counted against a cycle's budgets, which stand in for CPU time
 
 For preemption:
 

@@ -76,4 +76,4 @@ class Plan:
     was_periodic: bool = False  # this was a periodic cycle, in which the slower searches run
     reserved_for: Mapping[str, int] = field(default_factory=dict)
     failed_turn_at: Mapping[str, float] = field(default_factory=dict)  # by team; see `queue/skipped.py`
-    is_unfinished: bool = False  # the budget ran out while there was more to decide, so another cycle should follow
+    is_unfinished: bool = False  # there may be more to decide, as when the budget ran out, so a cycle should follow
