@@ -129,11 +129,11 @@ def find_over_budget(
     }
     found = {}
     for tenant_id, pool_id in quotas if spent else ():
-        above: int | None = tenant_id
-        while above in tenants and (above, pool_id) not in spent:
-            above = tenants[above].parent_id
-        if above in tenants:
-            found[tenant_id, pool_id] = above
+        above = tenants.get(tenant_id)
+        while above and (above.pk, pool_id) not in spent:
+            above = tenants.get(above.parent_id) if above.parent_id else None
+        if above:
+            found[tenant_id, pool_id] = above.pk
     return found
 
 
