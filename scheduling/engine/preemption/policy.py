@@ -17,7 +17,8 @@ def can_be_reclaimed(run: Run, team: Account) -> bool:
 
 def protecting_department(team: Account) -> Account | None:
     """Returns the team's nearest department that is inside its guarantee, which no outsider may reclaim from."""
-    return next((above for above in reversed(team.path[:-1]) if above.used <= above.guaranteed), None)
+    departments = () if team.is_over_budget else reversed(team.path[:-1])
+    return next((above for above in departments if above.used <= above.guaranteed), None)
 
 
 class PreemptionPolicy:
@@ -42,6 +43,8 @@ class PreemptionPolicy:
         )
         is_urgent = self.is_guaranteed or is_starving(preemptor, snapshot.pool_states[pool], now)
         self._fits_without_lower_tiers = would_fit and is_urgent and self._may_reclaim
+        over_budget = () if self.team.is_over_budget else snapshot.ledger.over_budget[pool]
+        self._has_victims_over_budget = any(team.runs for team in over_budget)
 
     def eviction_reason(self, run: Run) -> PreemptionReason | None:
         """Returns the rule under which this run could be the next victim, or None."""
@@ -103,12 +106,15 @@ class PreemptionPolicy:
     def may_take_from_others(self) -> bool:
         """Returns whether any rule could give the preemptor another team's GPUs."""
         return (
-            self.fair_share or self._fits_without_lower_tiers or any(map(self._stays_within_guarantee, self.team.path))
+            self.fair_share
+            or self._has_victims_over_budget
+            or self._fits_without_lower_tiers
+            or any(map(self._stays_within_guarantee, self.team.path))
         )
 
     def may_take_from_other_departments(self) -> bool:
         """Returns whether the first victim could be from outside the preemptor's top department."""
-        return self.fair_share or self._stays_within_guarantee(self.team.path[0])
+        return self.fair_share or self._has_victims_over_budget or self._stays_within_guarantee(self.team.path[0])
 
     def could_reclaim_after_own_victims(self) -> bool:
         """Returns whether it could reclaim from more teams after evicting its lower tiers or borrowing siblings."""
@@ -160,6 +166,10 @@ class PreemptionPolicy:
             if self.is_guaranteed and is_borrower and (account is not self.team or tier.priority <= own_priority):
                 return PreemptionReason.RECLAIM
             for_team = None
+        if for_team is PreemptionReason.BUDGET:
+            # A budget returns by degrees, so a job that has resumed would be past it again within a minute.
+            has_just_resumed = run.job.interruptions and self.now - run.started_at < tier.min_run
+            return None if has_just_resumed and not self.is_guaranteed else for_team
         if for_team is PreemptionReason.RECLAIM:
             return PreemptionReason.RECLAIM if can_be_reclaimed(run, account) else None
         if not tier.preemptible or (self.now - run.started_at < tier.min_run and not self._overrides_min_run(tier)):
@@ -182,6 +192,8 @@ class PreemptionPolicy:
         """Returns the rule under which another team could lose GPUs to the preemptor."""
         if account is self.team or account.used <= account.guaranteed:
             return None
+        if account.is_over_budget:
+            return PreemptionReason.BUDGET
         ours, theirs = self._branches(account)
         if (department := protecting_department(account)) and department not in self.team.path:
             return None

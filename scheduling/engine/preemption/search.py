@@ -28,7 +28,7 @@ from scheduling.engine.tuning import (
 )
 from scheduling.engine.types import NO_POOL, Run
 
-UNCONDITIONAL_REASONS = (PreemptionReason.RECLAIM, PreemptionReason.BACKFILL)
+UNCONDITIONAL_REASONS = (PreemptionReason.RECLAIM, PreemptionReason.BUDGET, PreemptionReason.BACKFILL)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,9 +22,7 @@ class Account:
         self.children: list[Account] = []
         # Past a hard budget, its own or a department's above it, a tenant has no guarantee.
         self.is_over_budget: bool = quota.overspent is Overspent.HARD or bool(parent and parent.is_over_budget)
-        self.guaranteed = (
-            0 if self.is_over_budget else quota.guaranteed
-        )  # less than the quota's while the pool is short
+        self.guaranteed = 0 if self.is_over_budget else quota.guaranteed  # or less, while the pool is short
         self.unlendable = 0  # the part of the guarantee that is not lent
         self.used: float = 0  # GPUs, in which a slice counts as a fraction
         self.cpu = self.memory = 0  # of workers that have GPUs

@@ -220,6 +220,8 @@ class _Verifier:
                 is_allowed = False  # a job's own stop is checked apart
             case PreemptionReason.BACKFILL:
                 is_allowed = run.backfill_for == job.id
+            case PreemptionReason.BUDGET:
+                is_allowed = victim.total_gpus > 0 and usage.is_over_budget(victim.tenant, pool)
             case PreemptionReason.TIER:
                 is_allowed = is_teammate and victim.tier.preemptible and victim.tier.priority < job.tier.priority
             case PreemptionReason.FAIR_SHARE:

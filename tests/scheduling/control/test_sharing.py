@@ -3,6 +3,7 @@
 import pytest
 
 from scheduling.actions.jobs.rules import NeverFits
+from scheduling.control.tenants.tenancy import load_desired_tenancy
 from scheduling.queries.queue.dry_run import dry_run
 from tenants.errors import Invalid
 from tests.support.pages.reading import Visitor
@@ -55,6 +56,52 @@ def test_past_a_hard_budget_nothing_starts_and_the_team_is_told(make_scenario, c
     client.force_login(scenario.world.user("a-member"))
     assert "has spent its budget in h100, so it cannot start jobs" in Visitor(client).open("/").text
     assert "8 of 8 GPU-hours in h100, over the last 7 d" in Visitor(client).open("/teams/a/").part("budget-h100")
+
+
+def test_past_a_hard_budget_running_jobs_give_way_and_lost_work_does_not_bring_it_back(make_scenario, client):
+    scenario = make_scenario(nodes=1, a={"guaranteed": 8, "budget_hours": 8, "budget_hard": True}, b=(0, 8))
+    scenario.submit("A1", "1x8", "critical")
+    scenario.skip_to(2 * HOUR)
+    client.force_login(scenario.world.user("a-member"))
+    page = Visitor(client).open("/teams/a/")
+    assert "a has no guarantee in h100 for now, because it has spent its hard budget" in page.part("over-budget-h100")
+    assert "A1" in page.part("exposed")
+
+    scenario.submit("B1", "1x8")
+    assert scenario.at(2 * HOUR + 10, step_s=60).notices() == [(2 * HOUR, "A1", "budget")]
+    assert (scenario.job("B1").state, scenario.wait("A1").code) == ("running", "budget")
+    assert scenario.attempts("A1")[0].lost_s > 3600
+    assert scenario.quota_usage("a").consumption.spent_hours >= 16
+    assert (
+        "past a hard budget its team has no guarantee" in Visitor(client).open(f"/jobs/{scenario.job('A1').pk}/").text
+    )
+
+
+def test_the_cluster_lends_the_gpus_of_a_team_that_is_past_a_hard_budget(make_scenario):
+    scenario = make_scenario(nodes=1, a={"guaranteed": 8, "lend_limit": 0, "budget_hours": 8, "budget_hard": True})
+    scenario.submit("A1", "1x8")
+
+    def lend_limit():
+        (team,) = load_desired_tenancy(scenario.world.pool().cluster, scenario.clock.now).tenants
+        return team.shares["h100"].lend_limit
+
+    assert lend_limit() == 0
+    scenario.skip_to(2 * HOUR)
+    assert lend_limit() is None
+
+
+def test_a_person_goes_ahead_of_a_teammates_backlog(make_scenario, client):
+    scenario = make_scenario(nodes=1, a=(8, 8))
+    for number in range(4):
+        scenario.submit(f"A{number}", "1x8", minutes=5 * HOUR)
+    scenario.skip_to(4.5 * HOUR).submit("A-lead", "1x8", by="lead", minutes=10)
+
+    assert (scenario.wait("A-lead").position, scenario.wait("A1").position) == (1, 2)
+    assert scenario.skip_to(5 * HOUR + 1).job("A-lead").state == "running"
+    client.force_login(scenario.world.user("a-member"))
+    assert "Past use" in Visitor(client).open("/teams/a/").part("people")
+    past_use = scenario.quota_usage("a").consumption.by_person
+    assert past_use == {"a-member": pytest.approx(8 * (1 - 0.5 ** (5 / 24)), rel=0.01)}
 
 
 def test_a_departments_budget_binds_all_its_teams(make_scenario):

@@ -66,6 +66,30 @@ def test_a_hard_budget_holds_jobs_back_until_its_window_has_rolled_on():
     assert start_s == pytest.approx(11 * HOUR, abs=900)
 
 
+def test_past_a_hard_budget_a_job_gives_way_once_and_its_lost_work_still_counts():
+    spender = TraceTenant("a", 8, budget_gpu_hours=8, budget_window_s=100 * HOUR, budget_hard=True)
+    jobs = [job("a1", 0, 5 * HOUR, tier="critical", saves_on_notice=False), job("b1", 2 * HOUR, 20 * HOUR)]
+    stopped, borrower, resumed = schedule(jobs, [spender, TraceTenant("b", 0)], "r")
+    assert (stopped, borrower) == (("a1", 0, 2 * HOUR + 30, "budget"), ("b1", 2 * HOUR + 30, 22 * HOUR + 30, ""))
+    assert resumed[1] == pytest.approx(101 * HOUR, abs=900)
+
+
+@pytest.mark.parametrize("duration_s", [60, 2 * HOUR, 30 * HOUR])
+def test_a_person_goes_ahead_of_a_teammates_backlog(duration_s):
+    jobs = [*(job(f"a{number}", 0, duration_s, owner="pia") for number in range(5)), job("a-tom", 30, 600, owner="tom")]
+    assert schedule(jobs, [TraceTenant("a", 8)], "r")[1][:2] == ("a-tom", duration_s)
+
+
+@pytest.mark.parametrize(
+    ("fields", "pool"), [({}, "pb"), ({"pools": ("pa", "pb")}, "pa"), ({"pools": ("pa", "pb"), "any_pool": True}, "pb")]
+)
+def test_a_job_takes_the_pool_that_has_its_guarantee_unless_it_gives_an_order(fields, pool):
+    fleet = tuple(TraceNode(name, name, 8, "block", "rack", name) for name in ("pa", "pb"))
+    tenants = TraceTenant("a", 0, pool="pa"), TraceTenant("a", 8, pool="pb")
+    (attempt,) = replay(Trace((job("a1", 0, 100, **fields),), tenants, fleet)).attempts
+    assert attempt.pool == pool
+
+
 def test_a_job_that_can_never_run_is_refused_and_blocks_nobody():
     result = replay(Trace((job("a1", 0, 10, 3), job("a2", 0, 10)), OWNER_AND_GUEST, nodes("r", "r")))
     assert {name: cause.code for name, cause in result.refused.items()} == {"a1": "pool_too_small"}
