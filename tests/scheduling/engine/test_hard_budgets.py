@@ -1,6 +1,7 @@
 """A team past a hard budget has no guarantee, and its running jobs give way to any that wait."""
 
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -9,6 +10,7 @@ from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Overspent
 from scheduling.engine.verify.checks import verified
 from scheduling.engine.verify.inputs import Violation
+from tests.support.engine.random_stories import check_limits_of_new_runs, check_nodes, random_story, submit_random
 from tests.support.engine.story import NORMAL, POOL, PROTECTED, Story, racks, team
 
 SPENT = {"overspent": Overspent.HARD}
@@ -75,3 +77,28 @@ def test_the_guarantee_comes_back_with_the_budget():
     story.submit("A1", "1x8")
     story.at(5).tenants[0] = team("A", 8)
     assert story.through(7).stops == [(5, "B1", "reclaim")]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_invariants_hold_and_preemption_settles_as_budgets_come_and_go(seed):
+    """People's past use and the jobs that take any pool are random too. No job finishes, so a loop would never end."""
+    chance = Random(seed)
+    story = random_story(chance)
+
+    def measured(quota):
+        past_use = {person: chance.choice([0, 1, 8]) for person in (None, "p", "q")}
+        return replace(quota, overspent=chance.choice([None, None, None, *Overspent]), past_use_by_person=past_use)
+
+    for minute in range(1, 40):
+        submit_random(story, chance, minutes=10**6)
+        story.waiting = [replace(job, any_pool=job.id % 2 == 0) for job in story.waiting]
+        if minute % 10 == 0:
+            story.tenants = [
+                replace(tenant, quotas={pool: measured(quota) for pool, quota in tenant.quotas.items()})
+                for tenant in story.tenants
+            ]
+        story.at(minute)
+        check_nodes(story)
+        check_limits_of_new_runs(story)
+    settled = len(story.through(1560, step=60).stops)
+    assert len(story.through(2400, step=60).stops) == settled
