@@ -21,7 +21,7 @@ def oversized_victims(policy: PreemptionPolicy) -> dict[int, Run]:
     """Returns, by job, the oversized runs that a guaranteed preemptor may reclaim from, of any flavor of its pool.
 
     A grossly oversized run always qualifies. A slightly oversized one does only if it borrows a resource for lack of
-    which the preemptor cannot use GPUs on its node.
+    which GPUs on its node cannot be used.
     """
     snapshot, pool_state, found = policy.snapshot, policy.snapshot.pool_states[policy.pool], {}
     lacking: dict[Host, set[str]] = {}
@@ -83,11 +83,17 @@ def _own_oversize(policy: PreemptionPolicy, host: Host) -> Oversize:
 
 
 def _lacking_resources(policy: PreemptionPolicy, host: Host) -> set[str]:
-    """Returns the resources that keep the preemptor off GPUs that the host would have with its other victims gone."""
+    """Returns the resources that would be short beside the host's free GPUs, once its other victims had gone.
+
+    One is short if the preemptor's workers need more, or if it strands several GPUs or the only one. Many slight
+    excesses on each node would otherwise keep out every worker that needs a whole node.
+    """
     policy.snapshot.work += len(host.runs)
     gone = [pods for run in host.runs.values() if policy.eviction_reason(run) for pods in host.workers_of(run)]
     gpus, freed, wanted = host.free_gpus + host.gpus_of(gone), requests(host, gone), Counter[str]()
     for pods in policy.preemptor.pod_sets(policy.pool):
         if pods.gpus and host.suits(pods):
             wanted += requests(host, [pods] * min(pods.count, gpus // max(1, host.gpus_of([pods]))))
+    served = gpus - 1 if gpus > 1 else gpus
+    wanted |= Counter({name: int(served * host.share_per_gpu(name)) for name in ("cpu", "memory")})
     return {name for name, amount in wanted.items() if amount > host.left(name) + freed[name]}

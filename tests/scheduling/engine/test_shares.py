@@ -69,6 +69,17 @@ def test_a_slightly_oversized_job_is_not_stopped_for_its_gpus():
     assert story.through(20).stops == []
 
 
+@pytest.mark.parametrize("resource", SHARE)
+@pytest.mark.parametrize("jobs", [5, 6, 7])
+def test_slight_excesses_that_together_strand_gpus_do_not_keep_out_a_whole_node(resource, jobs):
+    story = Story(racks(8), [team("A", 64 - 8 * jobs), team("B", 8 * jobs)])
+    for number in range(8 * jobs):
+        story.running(f"B{number}", "1x1", f"n{1 + number % 8}", PROTECTED, **{resource: 8 * SHARE[resource] // jobs})
+    story.at(10).submit("A1", "1x8", **SHARE)
+    assert [why for _, _, why in story.through(20).stops] == ["reclaim"] * jobs
+    assert story.starts[0][:2] == (12, "A1")
+
+
 def test_what_a_worker_was_given_as_it_started_is_no_excess():
     story = a_hog_on_each_node(1)
     story.runs[0].as_queued = story.job("B9", "1x1", **SHARE)
