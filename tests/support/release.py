@@ -21,7 +21,8 @@ from tests.support.external import ROOT, missing, program
 from tests.support.migrated import SHARED_FOLDER
 from tests.support.serving import environment
 
-RELEASE = "a53c88a"
+FIRST_RELEASE = "a53c88a"  # the scripts that store data are written in its names
+LAST_RELEASE = "c178b0c"
 SCRIPTS = ROOT / "tests/end_to_end/upgrade/scripts"
 TIMEOUT_S = 600
 RUN_SCRIPT = """
@@ -65,24 +66,26 @@ CURRENT = Version(ROOT)
 
 
 def released_portal(data):
-    """Gives the folder `data` an empty database that the release made, and returns the release."""
+    """Gives the folder `data` an empty database that the first release made, and returns that release."""
     shared = Path(os.environ[SHARED_FOLDER])
-    release, empty = Version(shared / RELEASE), shared / f"{RELEASE}-data"
-    with (shared / f"{RELEASE}.lock").open("w") as lock:
+    release, empty = Version(shared / FIRST_RELEASE), shared / f"{FIRST_RELEASE}-data"
+    with (shared / f"{FIRST_RELEASE}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not empty.exists():
-            _extract(release.source)
+            check_out(FIRST_RELEASE, release.source)
             release.admin(empty, "export")
     shutil.copytree(empty, data, dirs_exist_ok=True)
     return release
 
 
-def _extract(folder):
-    archive = subprocess.run([program("git"), "-C", ROOT, "archive", RELEASE], capture_output=True)
+def check_out(commit, folder):
+    """Puts a commit's files in the folder, and returns them as a `Version`."""
+    archive = subprocess.run([program("git"), "-C", ROOT, "archive", commit], capture_output=True)
     if archive.returncode:
-        missing(f"this copy of the repository lacks the commit {RELEASE}")
+        missing(f"this copy of the repository lacks the commit {commit}")
     folder.mkdir(exist_ok=True)
     subprocess.run([program("tar"), "-x", "-C", folder], input=archive.stdout, check=True)
+    return Version(folder)
 
 
 @contextmanager

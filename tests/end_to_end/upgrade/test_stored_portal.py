@@ -1,4 +1,4 @@
-"""A portal that the last release stored opens whole, and gives every response that the release gave."""
+"""A portal that a release stored opens whole, and gives every response that the release gave."""
 
 import re
 import shutil
@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.support.data_folders import assert_database_intact
-from tests.support.release import CURRENT, released_portal
+from tests.support.release import CURRENT, LAST_RELEASE, check_out, released_portal
 
 SCHEMA, QUEUE = "/api/v1/schema/", "/api/v1/tenants/vision/queue/"
 FIGURES = tuple(f"/api/v1/{start}" for start in ("usage/", "waits/", "fairness/", "jobs/", "sweeps/", "quotas/"))
@@ -24,12 +24,17 @@ MAY_DIFFER = re.compile(
 )
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    """The release's data folder, which tests must copy, with its answers and its platform file."""
+@pytest.fixture(scope="module", params=[pytest.param("first", marks=pytest.mark.slow), "last"])
+def stored(request, tmp_path_factory):
+    """A release's data folder, which tests must copy, with its answers and its platform file.
+
+    The first release writes the history. The last one has the folder from an upgrade.
+    """
     data = tmp_path_factory.mktemp("released")
     release = released_portal(data)
     questions = release.script("store_history", data)
+    if request.param == "last":
+        release = check_out(LAST_RELEASE, tmp_path_factory.mktemp("source"))
     answers, platform = release.script("ask", data, questions), yaml.safe_load(release.admin(data, "export"))
     return SimpleNamespace(release=release, data=data, questions=questions, answers=answers, platform=platform)
 
