@@ -39,6 +39,8 @@ def reconcile_runs(cluster: Cluster, backend: Backend, observation: Observation,
     runs, live = observation.runs, {each.key: each for each in list_live_attempts(cluster)}
     settled = {key for key, each in live.items() if _is_running_normally(each, runs.get(key))}
     runs = {key: run for key, run in runs.items() if key not in settled}
+    if not (runs or live.keys() - settled):
+        return False
     unsettled = Attempt.objects.live().filter(pk__in=[each.pk for key, each in live.items() if key not in settled])
     attempts = list(
         unsettled.select_related("job", "resumed_from").whole().prefetch_related("job__tier", "tenant", "pool")

@@ -46,7 +46,7 @@ class ScaleUpController:
     def __init__(self, cluster: Cluster, autoscaler: Autoscaler | None, now: datetime, lease: Lease) -> None:
         self.cluster, self.autoscaler, self.now, self.lease = cluster, autoscaler, now, lease
         rows = ScaleUp.objects.filter(pool__cluster=cluster, is_removed=False)
-        self.rows = list(rows.select_related("pool", "job__tenant").order_by("pk"))
+        self.rows = list(rows.select_related("pool", "job__tenant").order_by("pk")) if rows.exists() else []
         self.seen: Mapping[str, ObservedScaleUp] | None = None  # None: not known in this cycle
         self.has_fetched = False
         self.snapshot: Snapshot | None = None  # loaded only while jobs wait

@@ -33,9 +33,8 @@ def record_kubectl_jobs(
     largest = cache(lambda: load_max_snapshot(cluster, now))
     # Those outside any team's namespace are never adopted, so they must not use up the batch.
     changed = list(filter(is_new_or_changed, found.values()))
-    teams = {
-        team.namespace: team for team in Tenant.objects.filter(namespace__in={s.source.namespace for s in changed})
-    }
+    namespaces = {each.source.namespace for each in changed}
+    teams = {team.namespace: team for team in Tenant.objects.filter(namespace__in=namespaces)} if changed else {}
     for kubectl_job in [each for each in changed if each.source.namespace in teams][:MAX_PER_CYCLE]:
         known, team = jobs.get(kubectl_job.source.uid), teams[kubectl_job.source.namespace]
         with lease.writing():
@@ -71,5 +70,6 @@ def _load_adopted_jobs(cluster: Cluster, uids: list[str]) -> dict[str, Job]:
     """Returns, by uid, all the unfinished adopted jobs, and the finished ones among these uids."""
     adopted = cluster.jobs.filter(origin=Job.Origin.KUBECTL).exclude(source_uid="")
     jobs = {job.source_uid: job for job in adopted.filter(state__in=Job.UNFINISHED)}
-    others = adopted.filter(source_uid__in=[uid for uid in uids if uid not in jobs])
-    return jobs | {job.source_uid: job for job in others}
+    if others := [uid for uid in uids if uid not in jobs]:
+        jobs |= {job.source_uid: job for job in adopted.filter(source_uid__in=others)}
+    return jobs

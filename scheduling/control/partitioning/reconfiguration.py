@@ -41,12 +41,11 @@ class LayoutController:
     def __init__(self, cluster: Cluster, partitioner: Partitioner, now: datetime, lease: Lease) -> None:
         self.cluster, self.partitioner, self.now, self.lease = cluster, partitioner, now, lease
         self.steps = LayoutStep.objects.filter(change__cluster=cluster).select_related("change")
-        if not self.steps.filter(Q(ended_at=None) | Q(state=State.APPLYING) | Q(has_cordoned=True)).exists():
-            self.steps = self.steps.none()  # as in most cycles, which then ask nothing more
+        self.has_work = self.steps.filter(Q(ended_at=None) | Q(state=State.APPLYING) | Q(has_cordoned=True)).exists()
 
     def verify(self, observed: Sequence[ObservedNode]) -> None:
         """Finishes or fails the steps whose nodes have been labelled. It writes nothing to the cluster."""
-        for step in self.steps.filter(state=State.APPLYING).exclude(labelled_at=None):
+        for step in self.steps.filter(state=State.APPLYING).exclude(labelled_at=None) if self.has_work else ():
             with self._handling_errors(step):
                 self._verify(step, next((node for node in observed if node.name == step.node), None))
 
@@ -57,6 +56,8 @@ class LayoutController:
 
     def advance(self) -> None:
         """Takes each running change as far as it can go now, and uncordons the nodes that are done."""
+        if not self.has_work:
+            return
         self._label_committed()
         running = LayoutChange.objects.filter(state=LayoutChange.State.RUNNING, pk__in=self.steps.values("change"))
         for change in running.order_by("pk"):
@@ -74,8 +75,9 @@ class LayoutController:
 
     def finish_started(self) -> None:
         """Finishes reconfiguring the nodes that were under way at the release, as nobody else would uncordon them."""
-        self._label_committed()
-        self._uncordon()
+        if self.has_work:
+            self._label_committed()
+            self._uncordon()
 
     def _label_committed(self) -> None:
         for step in self.steps.filter(state=State.APPLYING, labelled_at=None):
