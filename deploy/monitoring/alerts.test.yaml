@@ -84,8 +84,8 @@ tests:
         summary: The cluster refuses the quota of vision in h100.
 - interval: 1m
   input_series:
-  - {series: 'fairway_tenant_overdue_jobs{tenant="vision",pool="h100"}', values: _x5 1+0x35}
-  - {series: 'fairway_tenant_overdue_jobs{tenant="speech",pool="h100"}', values: 1+0x20 stale}
+  - {series: 'fairway_tenant_overdue_jobs{tenant="vision",pool="h100"}', values: 0x4 1+0x35}
+  - {series: 'fairway_tenant_overdue_jobs{tenant="speech",pool="h100"}', values: 1+0x20 0x20}
   alert_rule_test:
   - {eval_time: 30m, alertname: FairwayGuaranteeNotMet, exp_alerts: []}
   - eval_time: 40m

@@ -101,6 +101,9 @@ class TenantSeries(Collector):
         yield _gauge(
             "sync_failed", "1 if the cluster refuses its quota.", keys, [one.sync == "failed" for one in usages]
         )
+        overdue = Counter((each.job.tenant.name, each.pool) for each in list_overdue_jobs(self.actor, now))
+        text = "Those that have waited inside its guarantee for over a grace period."
+        yield _gauge("overdue_jobs", text, keys, [overdue[team, pool] for team, pool in keys])
 
     def _use(self, now: datetime) -> Iterator[Metric]:
         uses = [use for use in list_team_uses(self.actor, now, with_past=False) if use.tenant.is_team]
@@ -117,9 +120,6 @@ class TenantSeries(Collector):
         ages = [max(0, (now - row[3]).total_seconds()) for row in rows]
         yield _gauge("waiting_jobs", "By their first pool.", keys, [row[2] for row in rows])
         yield _gauge("longest_wait_seconds", "Of the jobs that are waiting now.", keys, ages)
-        overdue = Counter((each.job.tenant.name, each.pool) for each in list_overdue_jobs(self.actor, now))
-        text = "Those that have waited inside its guarantee for over a grace period. Absent if none."
-        yield _gauge("overdue_jobs", text, [list(key) for key in overdue], [*overdue.values()])
 
     def _totals(self) -> Iterator[Metric]:
         def counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
