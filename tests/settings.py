@@ -16,6 +16,7 @@ from portal.settings import DATA_DIR, DATABASES  # noqa: E402
 
 (DATA_DIR / "fairway.sqlite3").touch()  # `fairway admin` looks for it, and then opens the tests' database
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+WHITENOISE_AUTOREFRESH = True  # or each new test client would index all the static files
 if not os.environ["DATABASE_URL"]:
     # A file, so that threads contend for it as they do in the embedded portal.
     DATABASES["default"]["TEST"] = {"NAME": DATA_DIR / "test.sqlite3"}
