@@ -123,7 +123,7 @@ def test_nothing_is_dated_in_the_future_and_the_audit_log_is_in_order(visit):
 
 
 def test_a_past_job_has_the_same_records_as_a_live_one(visit):
-    live = visit.submit(gpus=1, env={"SIMULATED_RUNTIME": "5s"})
+    live = visit.submit(gpus=1, pool="h100", env={"SIMULATED_RUNTIME": "5s"})
     visit.run_for(20, step=4)
     past = Job.objects.filter(state="succeeded", submitted_by="member", interruptions=0).exclude(events__action="hold")
     assert past.last() != live

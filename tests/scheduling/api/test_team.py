@@ -26,7 +26,7 @@ def test_a_lead_can_manage_the_team_through_the_api(world):
 
     assert call("tenants/vision/person-caps/", {"gpus": 40}) == [{"username": None, "gpus": 40}]
     position = call("tenants/vision/position/")
-    figures = {"used": 32, "guaranteed": 16, "borrowed": 16, "waiting": 16, "cap": 40}
+    figures = {"used": 32, "guaranteed": 16, "borrowed": 16, "waiting": 16, "cap": 40, "past_use": 0}
     assert position["people"] == [{"person": "member", "pool": "h100", **figures}]
     assert [(one["job"]["id"], one["team_borrows"]) for one in position["exposed"]] == [(running.pk, 16)]
     assert [(cap["used"], cap["cap"]) for cap in position["caps"]] == [(32, 40)]
