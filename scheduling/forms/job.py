@@ -135,7 +135,7 @@ class JobForm(SpecForm):
     omitted: ClassVar[Sequence[str]] = ("companions", "strict")  # a manifest's box takes several documents
     layout = {
         "Kubernetes manifest": ("manifest",),
-        "Job": ("name", "tenant", "image", "command", "workers", "min_workers", "gpus", "tier", "time_limit", "env"),
+        "Job": ("name", "tenant", "image", "command", "env", "workers", "min_workers", "gpus", "tier", "time_limit"),
         "Roles": ("roles",),
         "Storage and checkpoints": ("volumes", "checkpoint.path", "checkpoint.every", "checkpoint.on_notice"),
         "Resources": ("cpu", "memory", "scratch", "resources"),

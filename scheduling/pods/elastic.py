@@ -1,6 +1,7 @@
 """Reads and sets the size of an elastic job in its manifest and its command."""
 
 import re
+from collections.abc import Iterable
 from copy import deepcopy
 
 from scheduling.engine.types import MAX_WORKERS
@@ -9,18 +10,35 @@ from scheduling.pods.fields import Field, put
 from scheduling.pods.kinds import PYTORCH_JOB, job_kind
 from scheduling.pods.requests import main_container
 
-# The options of torchrun, Accelerate and DeepSpeed, with a number. A range, such as --nnodes=2:4, does not match.
-FIXED_SIZE_OPTION = re.compile(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ]+\d+(?![\d:])")
-SIZE_VARIABLES = ("NNODES", "PET_NNODES", "WORLD_SIZE")
+# The options of torchrun, Accelerate and DeepSpeed, and the variables, with a number or a range such as 2:4.
+SIZE_SETTING = re.compile(
+    r"(?:--(?:nnodes|num[-_]machines|num[-_]nodes)[=\s]+|\b(?:NNODES|PET_NNODES|WORLD_SIZE)=)"
+    r"(?P<low>\d{1,9})(?::(?P<high>\d{1,9}))?(?![\w:])"
+)
+RENDEZVOUS_SETTING = re.compile(r"(?:--rdzv[-_]backend[=\s]+|\bPET_RDZV_BACKEND=)(?!static\b)\S")
 
 
-def find_fixed_size(template: Manifest) -> str:
-    """Returns the option or variable with which a pod would wait for a set number of workers, or ""."""
+def find_fixed_size(templates: Iterable[Manifest], fewest: int, most: int, *, has_rendezvous: bool = False) -> str:
+    """Returns an option or variable with which these pods would hang at some size from `fewest` to `most`, or "".
+
+    A range needs a dynamic rendezvous, since torchrun's default one waits for the range's maximum. `has_rendezvous`
+    says that an operator sets one up.
+    """
+    for text in map(_list_settings, templates):
+        is_dynamic = has_rendezvous or RENDEZVOUS_SETTING.search(text)
+        for setting in SIZE_SETTING.finditer(text):
+            low, high = int(setting["low"]), int(setting["high"] or setting["low"])
+            # With a size of 1 each worker runs alone, and waits for no other.
+            if high > 1 and not (is_dynamic and low <= fewest and most <= high):
+                return " ".join(setting[0].split())
+    return ""
+
+
+def _list_settings(template: Manifest) -> str:
+    """Returns the main container's variables and command as a shell would have them, less any quotes."""
     main = main_container(template["spec"])
-    if option := FIXED_SIZE_OPTION.search(" ".join([*(main.get("command") or ()), *(main.get("args") or ())])):
-        return option[0]
-    variables = (each for each in main.get("env") or () if each["name"] in SIZE_VARIABLES)
-    return next((f"{each['name']}={each['value']}" for each in variables if each.get("value", "").isdecimal()), "")
+    variables = (f"{each['name']}={each.get('value', '')}" for each in main.get("env") or ())
+    return re.sub("[\"']", "", " ".join([*variables, *(main.get("command") or ()), *(main.get("args") or ())]))
 
 
 class ElasticPolicy:
@@ -35,6 +53,12 @@ class ElasticPolicy:
         *fixed, self._last = PYTORCH_JOB.pod_sets(job)
         self._fixed = sum(each.count for each in fixed)
         self._uncounted = self._fixed if self.policy["metrics"] else 0
+
+    def check_range(self) -> None:
+        """Refuses bounds that are the wrong way round, with which torchrun would fail in every pod."""
+        low, high = self.policy["minReplicas"], self.policy["maxReplicas"]
+        if low.count(0) > (most := high.count(low.count(0))):
+            raise low.error(f"This cannot be more than maxReplicas, which is {most:,}.")
 
     def get_range(self) -> tuple[int, int] | None:
         """Returns the fewest and the most workers, or None if the policy allows only one size."""

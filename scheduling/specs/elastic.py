@@ -29,6 +29,11 @@ def _find_problem(job: Job, fewest: int) -> str:
         return f"An elastic job changes its number of GPUs. {which} none."
     if fewest <= fixed:
         return f"This counts all roles. Only the last, {last.name}, changes size, so give at least {fixed + 1:,}."
-    if setting := next(filter(None, (find_fixed_size(role.template) for role in roles)), ""):
-        return f"The job sets {setting}, so a smaller attempt would hang. Remove it: each attempt is told its size."
+    if job.manifest and job_kind(job.manifest) is PYTORCH_JOB:  # whose master joins the workers' group
+        has_policy = job.manifest["spec"].get("elasticPolicy") is not None
+        setting = find_fixed_size((role.template for role in roles), fewest, job.workers, has_rendezvous=has_policy)
+    else:
+        setting = find_fixed_size([last.template], fewest - fixed, last.workers)
+    if setting:
+        return f"The job sets {setting}, so it would hang at some sizes. Remove it: each attempt is told its size."
     return ""

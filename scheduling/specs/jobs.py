@@ -73,6 +73,8 @@ class _LeadingFields(StrictSerializer):
 
 
 class JobSpec(_LeadingFields, WorkerSpec):
+    unknown_key_hints = {"max_workers": "Unknown field. Give an elastic job's most workers as workers."}
+
     roles = Roles(required=False, help_text="Kinds of worker, by name and in order of rank. They start as one gang.")
     min_workers = serializers.IntegerField(
         min_value=1,

@@ -139,6 +139,8 @@ class WorkerSpec(StrictSerializer):
 class RoleSpec(WorkerSpec):
     """What differs from the job. `env`, `resources`, `node_selector` and `pod` add to the job's; the rest replace."""
 
+    unknown_key_hints = {"min_workers": "Give this for the whole job, and list the role that changes size last."}
+
     workers = serializers.IntegerField(min_value=1, max_value=MAX_WORKERS, required=False)
     wait_for = serializers.BooleanField(
         required=False,

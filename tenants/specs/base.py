@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
@@ -20,6 +20,9 @@ CHECKED_ONE_BY_ONE = 1000
 class StrictSerializer(serializers.Serializer[Any]):
     """Refuses a key that it does not know, since a misspelt one would otherwise be dropped in silence."""
 
+    # What to say of a likely unknown key whose nearest known one would mislead.
+    unknown_key_hints: ClassVar[Mapping[str, str]] = {}
+
     def get_fields(self) -> dict[str, Any]:
         fields = super().get_fields()
         for field in fields.values():
@@ -34,7 +37,8 @@ class StrictSerializer(serializers.Serializer[Any]):
         known = [name for name, field in self.fields.items() if not field.read_only]
         unknown = [key for key in data if key not in self.fields] if isinstance(data, Mapping) else []
         if unknown:
-            raise serializers.ValidationError({_printable(key): [unknown_key(str(key), known)] for key in unknown[:10]})
+            problems = {key: self.unknown_key_hints.get(key) or unknown_key(str(key), known) for key in unknown[:10]}
+            raise serializers.ValidationError({_printable(key): [problem] for key, problem in problems.items()})
         if isinstance(data, Mapping):
             self._refuse_endless_lists(data)
         return super().to_internal_value(data)

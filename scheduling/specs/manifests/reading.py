@@ -227,12 +227,16 @@ class ManifestReader:
     def _apply_elastic_policy(self, templates: PodTemplates) -> dict[str, Field]:
         """Brings a PyTorchJob to its full size, and returns the `min_workers` that its `elasticPolicy` gives it."""
         elastic, roles = ElasticPolicy(self.job.value), templates.roles(1)
+        elastic.check_range()
         workers, sizes = sum(role["workers"] for role in roles), elastic.get_range()
-        can_resize = roles[-1]["gpus"] and not any(find_fixed_size(role["template"]) for role in roles)
-        if not (sizes and can_resize):
+        if not (sizes and roles[-1]["gpus"]):
             return {}
         most = workers if "workers" in self.request else sizes[1]
         fewest = self.options.get("min_workers") or min(sizes[0], most)
+        if setting := find_fixed_size((role["template"] for role in roles), fewest, most, has_rendezvous=True):
+            text = f"It is not elastic, since it sets {setting}. Remove that, and each attempt is told its size."
+            self.job.note(elastic.policy.path, text, is_left_out=False)
+            return {}
         elastic.set_range(fewest, most)
         if fewest < most:
             text = f"It runs on {fewest:,} to {most:,} pods, as room allows. Each attempt is charged for its size."

@@ -41,6 +41,9 @@ def sizes_in(manifest):
         ({"roles": ROLES, "min_workers": 3}, 3),
         ({"command": "torchrun --nnodes=2:4 --rdzv-backend=c10d train.py"}, 2),
         ({"command": ["sh", "-c", "exec torchrun --nnodes $NNODES train.py"]}, 2),
+        ({"command": "torchrun --nnodes=1:8 train.py", "env": {"PET_RDZV_BACKEND": "etcd-v2"}}, 2),
+        ({"command": "torchrun --standalone --nnodes=1 rollout.py"}, 2),
+        ({"roles": ROLES | {"head": {"workers": 2, "command": "torchrun --nnodes=2 a.py"}}, "min_workers": 3}, 3),
     ],
 )
 def test_a_job_is_elastic_if_it_has_more_than_one_size(world, fields, stored):
@@ -58,12 +61,28 @@ def test_a_job_is_elastic_if_it_has_more_than_one_size(world, fields, stored):
         ({"command": "torchrun --nnodes 4 train.py"}, "sets --nnodes 4"),
         ({"command": ["sh", "-c", "accelerate launch --num_machines=16 train.py"]}, "sets --num_machines=16"),
         ({"env": {"WORLD_SIZE": "4"}}, "sets WORLD_SIZE=4"),
+        ({"command": "torchrun --nnodes=2:4 train.py"}, "sets --nnodes=2:4"),
+        ({"command": "torchrun --nnodes=2:4 --rdzv_backend static train.py"}, "sets --nnodes=2:4"),
+        ({"command": "torchrun --nnodes=3:4 --rdzv-backend=c10d train.py"}, "sets --nnodes=3:4"),
+        ({"command": "torchrun --nnodes=2:3 --rdzv-backend=c10d train.py"}, "sets --nnodes=2:3"),
+        ({"env": {"PET_NNODES": "2:4"}}, "sets PET_NNODES=2:4"),
+        ({"command": ["sh", "-c", 'torchrun --nnodes "4" train.py']}, "sets --nnodes 4"),
+        ({"command": ["sh", "-c", "export NNODES=4; ./launch.sh"]}, "sets NNODES=4"),
     ],
 )
 def test_a_range_in_which_the_job_could_not_run_is_refused(world, fields, cause):
     with pytest.raises(Invalid, match=cause) as caught:
         draft_fields(world, **fields)
     assert caught.value.field == "min_workers"
+
+
+@pytest.mark.parametrize(
+    ("fields", "hint"),
+    [({"max_workers": 8}, "most workers as workers"), ({"roles": {"a": {"min_workers": 1}}}, "for the whole job")],
+)
+def test_a_range_that_is_written_elsewhere_is_pointed_to_its_place(world, fields, hint):
+    with pytest.raises(Invalid, match=hint):
+        draft_fields(world, **fields)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +94,7 @@ def test_a_range_in_which_the_job_could_not_run_is_refused(world, fields, cause)
         ({"minReplicas": 2, "maxReplicas": 6, "metrics": METRICS}, {"masters": 1}, {}, (3, 7), (2, 2, 2)),
         ({"minReplicas": 2, "maxReplicas": 6}, {}, {"workers": 3}, (2, 3), (2, 2, 2)),
         ({"minReplicas": 2, "maxReplicas": 6}, {}, {"workers": 5, "min_workers": 4}, (4, 5), (4, 4, 4)),
+        ({"minReplicas": 2, "maxReplicas": 6}, {"command": ["torchrun", "--nnodes=2:6"]}, {}, (2, 6), (2, 2, 2)),
         ({"rdzvBackend": "c10d"}, {}, {"min_workers": 2}, (2, 3), (2, 2, 2)),
         (None, {"masters": 1}, {"min_workers": 3}, (3, 4), (2, None, None)),
     ],
@@ -109,6 +129,19 @@ def test_a_pytorch_job_that_could_not_change_size_runs_as_written(world, policy,
     job = draft(world, pytorch_job(policy, **shape))
 
     assert (job.min_workers, job.workers, job.manifest["spec"]["elasticPolicy"]) == (None, 3, policy)
+
+
+def test_a_pytorch_job_is_told_that_its_command_keeps_it_from_being_elastic(world):
+    job = draft(world, pytorch_job({"minReplicas": 2, "maxReplicas": 6}, command=["torchrun", "--nnodes=2:4"]))
+
+    assert job.min_workers is None
+    assert "not elastic, since it sets --nnodes=2:4" in notes(job)["elasticPolicy"]
+
+
+def test_a_policy_whose_bounds_are_the_wrong_way_round_is_refused(world):
+    refused = refusal(world, pytorch_job({"minReplicas": 6, "maxReplicas": 2}))
+
+    assert refused.field == "manifest.spec.elasticPolicy.minReplicas"
 
 
 def test_of_other_manifests_only_those_whose_pods_fairway_creates_can_be_elastic(world):
