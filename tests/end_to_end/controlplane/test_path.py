@@ -2,8 +2,11 @@
 
 import pytest
 
-from scheduling.models import Job
+from scheduling.models import ClusterStatus, Job
 from tenants.actions.quotas.requests import approve_request, request_quota
+from tenants.actions.tenants import set_quota
+from tenants.actor import COMMAND_LINE
+from tenants.models import Tier
 from tests.support.controlplane.fleet import RACK_LABEL, environment
 from tests.support.controlplane.portal import with_queueing
 from tests.support.waiting import eventually
@@ -78,6 +81,36 @@ def test_a_borrower_checkpoints_is_preempted_by_the_owner_and_resumes(portal):
     names = ("FAIRWAY_ATTEMPT", "FAIRWAY_RESUME_FROM", "FAIRWAY_RESUME_STEP")
     resumed = [tuple(map(environment(pod).get, names)) for pod in portal.pods(borrower)]
     assert resumed == [("2", "/ckpt/step-1200", "1200")] * 4
+
+
+@pytest.mark.slow
+@with_queueing("native", "kueue", "volcano")
+def test_an_elastic_job_is_launched_at_each_attempts_size(portal):
+    def restart_on(workers):
+        # With no time of a last periodic cycle, the next is one, and only those grow jobs.
+        portal.tick_until(lambda: ClusterStatus.objects.update(swept_at=None) and live.exclude(outcome=""), "notice")
+        portal.report_from(portal.pods(job)[0], {"path": f"/ckpt/before-{workers}"})
+        attempt = portal.tick_until(live.filter(outcome="").exclude(running_at=None).first, "a new attempt")
+        portal.tick_until(lambda: len(portal.pods(job)) == workers, "the earlier pods to go")
+        assert [pod["spec"]["nodeName"] for pod in portal.pods(job)] == attempt.nodes
+        told = {(each["PET_NNODES"], each["FAIRWAY_RESUME_FROM"]) for each in map(environment, portal.pods(job))}
+        assert told == {(str(workers), f"/ckpt/before-{workers}")}
+
+    Tier.objects.update(min_run_s=0)
+    set_quota(portal.tenant("speech"), portal.pool(), {"guaranteed": 24, "limit": 32}, actor=COMMAND_LINE)
+    portal.fleet.add_claim(portal.tenant("vision").namespace, "checkpoints")
+    job = portal.submit(workers=4, min_workers=1, **SAVES_ON_NOTICE)
+    live = job.attempts.live()
+    portal.wait_for(job, Job.State.RUNNING)
+
+    owner = portal.submit("neighbour", workers=3)
+    restart_on(1)
+    portal.wait_for(owner, Job.State.RUNNING)
+    portal.finish(owner)
+    restart_on(4)
+    portal.finish(job)
+
+    assert list(job.attempts.values_list("gpus", "outcome")) == [(32, "preempted"), (8, "resized"), (32, "succeeded")]
 
 
 @pytest.mark.parametrize("workers", [1, 2])
