@@ -295,7 +295,11 @@ class Job(models.Model):
 
     @property
     def charged_gpus(self) -> float:
-        return round_gpus(self.total_gpus * self.device_units / WHOLE)
+        return self.charged_gpus_at(self.workers)
+
+    def charged_gpus_at(self, workers: int) -> float:
+        """Returns what `gpus_at` is expected to cost, in whole GPUs."""
+        return round_gpus(self.gpus_at(workers) * self.device_units / WHOLE)
 
     @property
     def device(self) -> str:

@@ -42,6 +42,8 @@ class LogReader:
             return True
         path = f"jobs/{self.job_id}/logs/follow/"
         chunk = portal.get(path, attempt=attempt, worker=self.worker, cursor=self._cursors.get(attempt))
+        if self.worker and attempt not in self._cursors and chunk["is_absent"]:
+            say(f"Attempt {attempt} is too small to have worker {chunk['worker']}.")
         self._cursors[attempt] = chunk["cursor"]
         if chunk["text"] or chunk["skipped"]:
             self.show(chunk)

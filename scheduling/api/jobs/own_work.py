@@ -39,6 +39,7 @@ class LogChunkSerializer(serializers.Serializer[Any]):
     skipped = serializers.IntegerField(help_text="Characters before it that are no longer kept.")
     cursor = serializers.CharField()
     finished = serializers.BooleanField(help_text="Nothing more will come.")
+    is_absent = serializers.BooleanField(help_text="This attempt of an elastic job is too small to have the worker.")
 
 
 class JobConcernSerializer(serializers.Serializer[Any]):

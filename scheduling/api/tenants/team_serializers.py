@@ -90,6 +90,7 @@ class CancelledSerializer(serializers.Serializer[Any]):
 class QueuePlaceSerializer(serializers.Serializer[Any]):
     stage = serializers.CharField(help_text="waiting, running, or held by its sweep's cap.")
     job = TeamJobSerializer()
+    gpus = Gpus(help_text="The job's, unless it is elastic and runs on fewer.")
     turn = serializers.IntegerField(allow_null=True, help_text="Among the team's waiting jobs in its first pool.")
 
 

@@ -34,6 +34,7 @@ class LogChunk:
     cursor: str
     finished: bool
     is_live: bool = False  # its attempt may print more
+    is_absent: bool = False  # its attempt, of an elastic job, is too small to have this worker
 
 
 def follow_log(
@@ -53,7 +54,8 @@ def follow_log(
         tails = row.log_tails.order_by("pk").values_list("worker", flat=True)
         worker, rank = _resolve_worker(job, "0" if job.origin == Job.Origin.PORTAL else tails.first() or "")
     is_complete = _is_complete(row, now)  # checked before the tail is read, or its last lines could be missed
-    if not is_complete:
+    is_absent = bool(job.min_workers) and (rank or 0) >= row.workers
+    if not (is_complete or is_absent):
         _register_follower(job, row, worker if rank is None else str(rank), now)
     dropped, stored = row.log_tails.filter(worker=worker).values_list("dropped", "text").first() or (0, "")
     start, skipped = max(0, offset - dropped), max(0, dropped - offset)
@@ -61,7 +63,7 @@ def follow_log(
     goes_on = is_complete and not attempt and job.attempts.filter(number__gt=row.number).exists()
     cursor = f"{row.number + 1}.0" if goes_on else f"{row.number}.{dropped + len(stored)}"
     finished = is_complete and not goes_on and (bool(attempt) or job.is_finished)
-    return LogChunk(row.number, worker, text, skipped, cursor, finished, not is_complete)
+    return LogChunk(row.number, worker, text, skipped, cursor, finished, not is_complete, is_absent)
 
 
 def has_followers(cluster_id: int) -> bool:

@@ -9,7 +9,7 @@ from django.db.models import Max
 from scheduling.actions.attempts.preemption import QuotaEvidence
 from scheduling.engine.preemption.cost import unsaved_work
 from scheduling.engine.types import Run
-from scheduling.models import Attempt, Checkpoint, FailedSave, Job
+from scheduling.models import Attempt, Checkpoint, FailedSave, Hold, Job
 from tenants.actor import Actor, Role
 
 
@@ -23,17 +23,28 @@ class VisibleJob:
     name: str | None = None
 
 
-def redact_job(job: Job, actor: Actor) -> VisibleJob:
-    """Returns what the actor may know of this job."""
+def redact_job(job: Job, workers: int, actor: Actor) -> VisibleJob:
+    """Returns what the actor may know of this job, when it has that many workers."""
     if actor.has_role(Role.VIEWER, job.tenant_id):
-        return VisibleJob(job.tenant.name, job.charged_gpus, job.pk, job.name)
-    return VisibleJob(job.tenant.name, job.charged_gpus)
+        return VisibleJob(job.tenant.name, job.charged_gpus_at(workers), job.pk, job.name)
+    return VisibleJob(job.tenant.name, job.charged_gpus_at(workers))
 
 
 def get_preemptor(attempt: Attempt, actor: Actor) -> VisibleJob | None:
     """Returns the job for which the attempt was preempted. A job that was moved for its own sake has none."""
     preemptor = attempt.stopped_for
-    return None if preemptor is None or preemptor.pk == attempt.job_id else redact_job(preemptor, actor)
+    if preemptor is None or preemptor.pk == attempt.job_id:
+        return None
+    return redact_job(preemptor, _count_admitted_workers(preemptor, attempt.notice_at or attempt.started_at), actor)
+
+
+def _count_admitted_workers(job: Job, since: datetime) -> int:
+    """Returns the size of the job's first attempt from that time, or else of its hold, or else its smallest."""
+    if not job.min_workers:
+        return job.workers
+    places = job.attempts.filter(started_at__gte=since), Hold.objects.filter(job=job)
+    nodes = (rows.values_list("nodes", flat=True).first() for rows in places)
+    return next(map(len, filter(None, nodes)), job.min_workers)
 
 
 def get_preemption_evidence(attempt: Attempt, actor: Actor) -> list[QuotaEvidence]:

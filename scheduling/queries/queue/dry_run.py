@@ -32,7 +32,7 @@ from scheduling.snapshot.jobs import to_engine_job
 from scheduling.snapshot.load import load_snapshot
 from scheduling.snapshot.preflight import PreflightResult
 from tenants.actor import Actor
-from tenants.hardware.accelerators import WHOLE, round_gpus
+from tenants.hardware.accelerators import round_gpus
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def dry_run(values: Any, *, actor: Actor) -> Forecast:
     forecast = _forecast(draft, preflight, now, actor)
     forecast = replace(forecast, replaces=list_replaced_jobs([draft], actor))
     workers = len(forecast.nodes) or draft.min_workers or draft.workers  # an elastic job waits for its fewest
-    charged_gpus = round_gpus(draft.gpus_at(workers) * draft.device_units / WHOLE)
+    charged_gpus = draft.charged_gpus_at(workers)
     return replace(forecast, roles=draft.role_sizes_at(workers), charged_gpus=charged_gpus, notes=draft.notes)
 
 
@@ -151,5 +151,8 @@ def _describe_start(snapshot: Snapshot, decision: Start | Claim, borrowed: float
         nodes=decision.nodes,
         borrowed=borrowed,
         at_once=isinstance(decision, Start),
-        stops=tuple(ForecastStop(redact_job(victims[stop.job], actor), stop.reason.value) for stop in stops),
+        stops=tuple(
+            ForecastStop(redact_job(victims[stop.job], snapshot.runs[stop.job].job.workers, actor), stop.reason.value)
+            for stop in stops
+        ),
     )

@@ -14,7 +14,7 @@ from scheduling.engine.decisions import Claim, Start, Stop
 from scheduling.engine.explain.positions import positions
 from scheduling.engine.explain.reasons import explain
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.models import Job
+from scheduling.models import Attempt, Job
 from scheduling.queries.jobs.preemptions import VisibleJob, redact_job, seconds_lost_if_stopped
 from scheduling.queries.jobs.sweeps import HELD
 from scheduling.queries.queue.reasons import get_position_pools
@@ -31,6 +31,7 @@ class QueueEntry:
 
     job: Job
     turn: int | None  # among the team's waiting jobs whose first pool is the same, from 1
+    gpus: float  # those that it is charged for now or, if it waits, the most that it could be
 
     @property
     def stage(self) -> str:
@@ -71,10 +72,13 @@ def list_team_queue(actor: Actor, team: Tenant) -> list[QueueEntry]:
         snapshot = load_snapshot(cluster, now, queue_of={team.name})  # other teams' jobs have no bearing on its order
         turns |= _team_positions(snapshot, team.name, now.timestamp())
     waiting.sort(key=lambda job: (job.pools[0], turns.get(job.pk, inf), job.pk))
-    others = sorted((job for job in jobs if job.state != Job.State.WAITING), key=lambda job: -job.charged_gpus)
+    elastic = Attempt.objects.live().filter(job__in=unfinished.exclude(min_workers=None))
+    sizes = {job: len(nodes) for job, nodes in elastic.values_list("job", "nodes")}
+    gpus = {job.pk: job.charged_gpus_at(sizes.get(job.pk, job.workers)) for job in jobs}
+    others = sorted((job for job in jobs if job.state != Job.State.WAITING), key=lambda job: -gpus[job.pk])
     return [
-        *(QueueEntry(job, turns.get(job.pk)) for job in waiting),
-        *(QueueEntry(job, None) for job in (*others, *held)),
+        *(QueueEntry(job, turns.get(job.pk), gpus[job.pk]) for job in waiting),
+        *(QueueEntry(job, None, gpus[job.pk]) for job in (*others, *held)),
     ]
 
 
@@ -122,7 +126,7 @@ def _describe_victims(snapshot: Snapshot, stops: Iterable[Stop], actor: Actor, n
     reasons = {stop.job: stop.reason.value for stop in stops}
     found = []
     for victim in Job.objects.filter(pk__in=reasons).select_related("tenant"):
-        seen = redact_job(victim, actor)
+        seen = redact_job(victim, snapshot.runs[victim.pk].job.workers, actor)
         owner, unsaved_s = (
             (victim.submitted_by, seconds_lost_if_stopped(victim, snapshot.runs[victim.pk], now))
             if seen.id

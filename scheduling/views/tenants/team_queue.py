@@ -54,7 +54,7 @@ def queue(request: HttpRequest, name: str) -> HttpResponse:
     context = {
         "page": page,
         "rows": [(place, waits.get(place.job.pk), str(place.job.pk) in chosen) for place in page],
-        "gpus": round_gpus(sum(place.job.charged_gpus for place in shown)),
+        "gpus": round_gpus(sum(place.gpus for place in shown)),
         "unfinished": len(theirs),
         "people": sorted({place.job.submitted_by for place in places} | {person} - {""}),
         "person": person,

@@ -169,6 +169,17 @@ def test_a_manifest_runs_and_its_notes_and_roles_are_printed(run):
     assert "worker worker-1:" in run("logs", job_id, "--worker", "worker-1").stderr
 
 
+def test_an_elastic_job_shows_its_size_and_which_workers_it_lacks(run):
+    submitted = run(*SUBMIT, "--workers", 1000, "--min-workers", 1, "--json")
+    job_id = json.loads(submitted.stdout)["id"]
+    eventually(lambda: json.loads(run("show", job_id, "--json").stdout)["attempts"])
+    shown = run("show", job_id).stdout
+    run("cancel", job_id)
+
+    assert "Workers: 1 to 1000. GPUs in all: up to 8000." in shown
+    assert "Attempt 1 is too small to have worker 999." in run("logs", job_id, "-f", "--worker", 999).stderr
+
+
 def test_options_give_the_fields_of_a_pod(run):
     options = ("--gpus", 0, "--resource", "ephemeral-storage=1Gi", "--node-selector", "kubernetes.io/os=linux")
     saving = ("--volume", "a:/a", "--checkpoint", "/a", "--checkpoint-every", "10m", "--checkpoint-on-notice")

@@ -7,6 +7,7 @@ from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.rules import NeverFits
 from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.models import Hold, Job
+from scheduling.queries.jobs.preemptions import get_preemptor
 from scheduling.queries.queue.dry_run import dry_run
 from scheduling.queries.queue.team_queue import preview_reorder
 from scheduling.queries.replays.trace_export import export_trace
@@ -49,6 +50,9 @@ def test_each_attempt_is_billed_at_its_own_size_and_growing_is_no_preemption(res
         (16, 20_000, "resize", False),
         (32, 40_000, "", False),
     ]
+    hours = sum(each.gpus * each.held_seconds(resized.clock.now) for each in resized.attempts("B1")) / 3600
+    (billed,) = Api(resized.world.token("b-member")).get("usage/jobs/").json["results"]
+    assert billed["billed_gpu_hours"] == pytest.approx(hours, abs=1e-3)
     told = [event for each in filter_relevant(resized.job("B1").events.all()) for event in read_events(each)]
     assert len(told) == 1
 
@@ -83,6 +87,39 @@ def test_it_starts_on_what_is_free_as_its_dry_run_says(scenario, visit):
     assert (forecast.charged_gpus, list(forecast.nodes)) == (24, scenario.attempts("B1")[0].nodes)
     answer = visit("b-member").open(f"/jobs/{scenario.job('B1').pk}/").part("answer")
     assert "It has 3 of its 4 workers. It saves no checkpoints, so it is not restarted to grow." in answer
+
+
+def test_as_a_victim_and_in_its_teams_queue_it_has_its_present_size(scenario, visit):
+    scenario.submit("A1", "2x8")
+    scenario.submit("A2", "4x8", "low", min_workers=1)
+    scenario.at(1)
+    forecast = dry_run(scenario.values("A3", "2x8", "high"), actor=scenario.world.actor("a-member"))
+    page = visit("a-member").open(f"/teams/{scenario.job('A2').tenant}/queue/")
+
+    assert [(stop.job.name, stop.job.gpus) for stop in forecast.stops] == [("A2", 16)]
+    assert page.part("total") == "for 32 GPUs"
+
+
+def test_its_victim_is_told_the_size_that_it_was_admitted_at(scenario):
+    def told():
+        return get_preemptor(scenario.attempts("B1")[0], scenario.world.actor("b-member")).gpus
+
+    scenario.submit("B1", "4x8", env={"SIMULATED_SAVE": "1m"}, **SAVES)
+    scenario.at(1).submit("A1", "16x8", min_workers=1)
+    while_held = told()
+    scenario.at(4)
+
+    assert while_held == told() == scenario.attempts("A1")[0].gpus < 128
+
+
+def test_the_log_of_a_worker_that_an_attempt_lacks_says_so(resized, visit):
+    job = resized.job("B1")
+    api = Api(resized.world.token("b-member"))
+
+    chunks = [api.get(f"jobs/{job.pk}/logs/follow/?worker=2&attempt={number}").json for number in (1, 2, 3)]
+
+    assert [chunk["is_absent"] for chunk in chunks] == [False, True, False]
+    assert "too small to have this worker" in visit("b-member").open(f"/jobs/{job.pk}/logs/?worker=2&attempt=2").text
 
 
 def test_it_is_refused_only_if_its_fewest_workers_could_never_start(scenario):
