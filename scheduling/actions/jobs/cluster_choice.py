@@ -1,7 +1,8 @@
 """Chooses the cluster of a job that names no pool, by asking the engine in each where it would start soonest."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, cached_property
@@ -25,6 +26,8 @@ MAX_QUEUE_LOADED = 1000  # the oldest waiting jobs of each cluster
 MAX_QUEUE_ESTIMATED = 100  # behind more jobs than this, only the length of the queue counts
 ESTIMATE_CPU_S = 0.1  # for each cluster
 
+Wait = tuple[float, float]  # a job's estimated start, or inf, and the GPUs ahead of it for each GPU of its pools
+
 
 class ClusterForecast:
     """One cluster's snapshot, on which jobs that are not in its queue are tried. Jobs go by the caller's own keys."""
@@ -32,10 +35,11 @@ class ClusterForecast:
     def __init__(self, cluster: Cluster, now: datetime) -> None:
         self.cluster, self.now = cluster, now
         self._offered: dict[int, tuple[Job, PreflightResult]] = {}
+        self._has_room = True  # until a plan admits none of the offered jobs
 
     def offer(self, key: int, job: Job, findings: PreflightResult) -> None:
         """Adds a job, which has this cluster's pools, to those that are tried."""
-        self._offered[key] = job, findings
+        self._offered[key], self._has_room = (job, findings), True
 
     def withdraw(self, keys: Sequence[int]) -> None:
         for key in keys:
@@ -43,7 +47,7 @@ class ClusterForecast:
 
     def admit(self, *, may_borrow: bool) -> list[int]:
         """Returns the offered jobs that the next cycle would admit, and leaves them queued in the snapshot."""
-        if not self._offered:
+        if not (self._offered and self._has_room):
             return []
         snapshot, now, admitted = self._snapshot, self.now.timestamp(), []
         jobs = self._engine_jobs()
@@ -57,12 +61,13 @@ class ClusterForecast:
                     if may_borrow or snapshot.ledger.within_guarantee(jobs[key], decision.pool):
                         admitted.append(key)
                 snapshot.apply(decision, now)
+        self._has_room = len(keys) < len(jobs)
         for key in admitted:
             snapshot.enqueue(jobs[key])
         return admitted
 
-    def rank_waits(self) -> dict[int, tuple[float, float]]:
-        """Returns each offered job's estimated start, or inf, and the GPUs that wait for each GPU of its pools."""
+    def rank_waits(self) -> dict[int, deque[Wait]]:
+        """Returns the waits of the offered jobs. Those of one shape share a list: of the first to come, and so on."""
         if not self._offered:
             return {}
         snapshot, jobs, estimates = self._snapshot, self._engine_jobs(), {}
@@ -73,10 +78,14 @@ class ClusterForecast:
                 for job in jobs.values():
                     snapshot.enqueue(job)
                 estimates = estimate_starts(snapshot, ids, self.now.timestamp(), lambda: time.thread_time() < deadline)
-        return {
-            key: (estimates[job.id].start if job.id in estimates else inf, backlogs[job.pools])
-            for key, job in jobs.items()
-        }
+        by_shape: dict[Hashable, deque[Wait]] = {}
+        waits = {}
+        for key, job in jobs.items():
+            waits[key] = by_shape.setdefault((job.tenant, job.tier, job.shape), deque())
+            waiting, gpus = backlogs[job.pools]
+            backlog = (waiting + len(waits[key]) * job.total_gpus) / gpus if gpus else inf
+            waits[key].append((estimates[job.id].start if job.id in estimates else inf, backlog))
+        return waits
 
     @cached_property
     def _snapshot(self) -> Snapshot:
@@ -95,10 +104,10 @@ class ClusterForecast:
             for unused_id, (key, (job, findings)) in enumerate(self._offered.items(), start=last_id + 1)
         }
 
-    def _backlog(self, pools: tuple[str, ...]) -> float:
+    def _backlog(self, pools: tuple[str, ...]) -> tuple[int, int]:
+        """Returns the GPUs that wait for these pools, and the GPUs that they have."""
         waiting = sum(job.total_gpus for job in self._snapshot.waiting.values() if not set(pools).isdisjoint(job.pools))
-        gpus = sum(self._snapshot.pool_states[pool].total.gpus for pool in pools)
-        return waiting / gpus if gpus else inf
+        return waiting, sum(self._snapshot.pool_states[pool].total.gpus for pool in pools)
 
 
 def choose_clusters(options: Sequence[Sequence[Job]], now: datetime) -> list[Job]:
@@ -122,8 +131,10 @@ def choose_clusters(options: Sequence[Sequence[Job]], now: datetime) -> list[Job
             choose(forecast.admit(may_borrow=may_borrow), forecast)
     waits = {forecast: forecast.rank_waits() for forecast in forecasts}
     for key in undecided:
-        if ranks := {forecast: wait[key] for forecast, wait in waits.items() if key in wait}:
-            choose([key], min(ranks, key=ranks.__getitem__))
+        if ranks := {forecast: wait[key][0] for forecast, wait in waits.items() if key in wait}:
+            soonest = min(ranks, key=ranks.__getitem__)
+            waits[soonest][key].popleft()
+            choose([key], soonest)
     return chosen
 
 

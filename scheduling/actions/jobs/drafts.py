@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from scheduling.actions.jobs.bursts import choose_in_burst
 from scheduling.actions.jobs.cluster_choice import choose_clusters
 from scheduling.actions.jobs.pool_choice import PoolFinder, assign_pools, list_team_pools
 from scheduling.actions.jobs.rules import NeverFits, check_feasible
@@ -63,6 +64,10 @@ class Drafter:
         """Returns the unsaved job that these values describe, in the cluster where it would start soonest."""
         (job,) = self.choose([self.draft_in_each_cluster(values)])
         return job
+
+    def draft_for_submission(self, values: Any) -> Job:
+        """Returns what `draft` does, and more quickly in a burst of like jobs. The job must then be submitted."""
+        return choose_in_burst(self.draft_in_each_cluster(values), self._now)
 
     def draft_in_each_cluster(self, values: Any) -> list[Job]:
         """Returns the job, given as fields or as a manifest, as each cluster that could take it would have it.

@@ -25,7 +25,7 @@ def submit_job(values: Any, *, actor: Actor, idempotency_key: str = "") -> tuple
     key = IdempotencyKey.for_request(idempotency_key, values)
     try:
         drafter = Drafter(actor)
-        job = drafter.draft(values)
+        job = drafter.draft_for_submission(values)
         job.idempotency_key, job.fingerprint = key.value, key.fingerprint
         drafter.check(job)
         if has_custom_pod(job):  # any other job is left to the control cycle's preflight, and so is accepted sooner

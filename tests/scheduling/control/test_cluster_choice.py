@@ -1,9 +1,13 @@
 """Where a job goes when it names no pool, and its team has several pools and clusters."""
 
-import pytest
+from unittest.mock import Mock
 
-from scheduling.actions.jobs import cluster_choice
+import pytest
+from redis import RedisError
+
+from scheduling.actions.jobs import bursts, cluster_choice
 from scheduling.actions.jobs.bulk import submit_jobs
+from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.rules import NeverFits
 from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.actions.jobs.transfer import transfer_jobs
@@ -176,3 +180,43 @@ def test_a_clone_names_only_the_pools_that_the_original_named(world):
     actor = world.actor("member")
     assert "pool" not in clone_job(world.submit(), actor)
     assert clone_job(world.submit(pool=["b", "a"]), actor)["pool"] == ["b", "a"]
+
+
+@pytest.fixture
+def snapshots_loaded(monkeypatch):
+    load = Mock(wraps=cluster_choice.load_snapshot)
+    monkeypatch.setattr(cluster_choice, "load_snapshot", load)
+    return load
+
+
+def test_a_burst_is_divided_like_a_bulk_and_loads_few_snapshots(world, snapshots_loaded):
+    for _ in range(21):
+        world.submit(**JOB)
+    assert snapshots_loaded.call_count == 5  # east for the first job, then both for 4 jobs and for 16
+    world.cycle()
+    assert sorted(pools_used()) == list("aabbccc")
+    assert {job.cluster.name for job in Job.objects.queued()} == {"east", "west"}
+
+
+def test_choices_made_ahead_serve_only_like_jobs_and_only_for_seconds(world):
+    assert [start(world, gpus=1).cluster.name for _ in range(2)] == ["east", "east"]
+    assert start(world, workers=3).cluster.name == "west"
+    cancel_job(Job.objects.get(workers=3), actor=world.actor("member"))
+    start(world, pool="a", gpus=6)
+    start(world, pool="b")
+    world.run_for(10, step=5)
+    assert start(world, gpus=1).cluster.name == "west"
+
+
+def test_a_submission_does_not_need_the_cache(world, monkeypatch):
+    monkeypatch.setattr(bursts, "cache", Mock(**dict.fromkeys(("get.side_effect", "set_many.side_effect"), RedisError)))
+    assert [world.submit().cluster.name for _ in range(3)] == ["east", "east", "west"]
+
+
+@pytest.mark.parametrize("most_estimated", [-1, 100], ids=["long queues", "short queues"])
+def test_a_bulk_that_must_wait_is_divided_by_the_size_of_the_clusters(world, monkeypatch, most_estimated):
+    monkeypatch.setattr(cluster_choice, "MAX_QUEUE_ESTIMATED", most_estimated)
+    monkeypatch.setattr(cluster_choice, "ESTIMATE_CPU_S", 60)
+    fill(world, a="1h", b="1h", c="1h")
+    jobs, _ = submit_jobs({"jobs": [JOB | {"time_limit": "1h"}] * 7}, actor=world.actor("member"))
+    assert sorted(job.cluster.name for job in jobs) == ["east"] * 4 + ["west"] * 3
