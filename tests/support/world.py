@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 
 from django.db import connection
 from django.utils import timezone
@@ -13,6 +14,7 @@ from tenants.actions.access.tokens import create_token
 from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster, Pool, Tenant, User
+from tests.support.replayed_writes import run_or_replay
 
 # 2 racks of 2 nodes of 8 GPUs.
 PLATFORM = {
@@ -66,6 +68,12 @@ class Clock:
         self.now += timedelta(**span)
 
 
+def build_world(platform):
+    apply_platform(platform, actor=COMMAND_LINE)
+    issue_password({"username": "admin", "admin": True}, actor=COMMAND_LINE)
+    issue_password({"username": "outsider"}, actor=COMMAND_LINE)
+
+
 class World:
     """Applies a platform, and offers shortcuts for submitting jobs and running cycles.
 
@@ -75,9 +83,10 @@ class World:
 
     def __init__(self, clock=None, platform=PLATFORM):
         self.clock = clock
-        apply_platform(platform, actor=COMMAND_LINE)
-        issue_password({"username": "admin", "admin": True}, actor=COMMAND_LINE)
-        issue_password({"username": "outsider"}, actor=COMMAND_LINE)
+        if clock:
+            run_or_replay(repr(platform), partial(build_world, platform))
+        else:
+            build_world(platform)
 
     @staticmethod
     def freeze_clock(monkeypatch):
