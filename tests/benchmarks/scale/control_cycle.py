@@ -18,7 +18,7 @@ from django.db import connection
 from django.utils import timezone
 
 from tests.benchmarks.scale.figures import Figure, peak_memory
-from tests.benchmarks.scale.inputs import NOW, busy_cluster
+from tests.support.engine.generated import NOW, busy_cluster
 from tests.support.stores import postgres_server
 
 CYCLES, STEP, MAX_SETTLING_CYCLES = 30, timedelta(seconds=5), 60

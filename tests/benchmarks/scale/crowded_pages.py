@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from django.db import connection
 
 from tests.benchmarks.scale.figures import Figure, peak_memory
-from tests.benchmarks.scale.inputs import NOW, busy_cluster
 from tests.benchmarks.scale.pages import empty_portal
+from tests.support.engine.generated import NOW, busy_cluster
 
 PATHS = ("/jobs/?state=waiting", "/jobs/?state=running")
 ADMIN_PATHS = ("/admin/map/lab/?at=block-01", "/admin/map/lab/?at=block-01/rack-01", "/teams/department-00/")

@@ -8,8 +8,8 @@ from math import inf
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, Start
 from tests.benchmarks.scale.figures import Figure, peak_memory
-from tests.benchmarks.scale.inputs import NOW, POOL, busy_cluster
 from tests.benchmarks.scale.plans import percentile, timed, verify_and_apply
+from tests.support.engine.generated import NOW, POOL, busy_cluster
 
 CYCLES, SECONDS_APART = 120, 5
 CHANGES = 100  # between two cycles at full size: half are jobs that end, and half are new ones

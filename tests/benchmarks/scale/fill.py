@@ -4,8 +4,8 @@ from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Start
 from scheduling.engine.placement.topology import spread
 from tests.benchmarks.scale.figures import Figure, peak_memory
-from tests.benchmarks.scale.inputs import NOW, POOL, busy_cluster
 from tests.benchmarks.scale.plans import percentile, timed, verify_and_apply
+from tests.support.engine.generated import NOW, POOL, busy_cluster
 
 REPEATS = 3
 

@@ -5,8 +5,8 @@ from scheduling.engine.decisions import Claim, PreemptionReason
 from scheduling.engine.placement.domains import spans
 from scheduling.engine.types import Quota, Tenant
 from tests.benchmarks.scale.figures import Figure, peak_memory
-from tests.benchmarks.scale.inputs import BLOCK, NODE, NOW, POOL, SIZES, TRAINING, empty_cluster, running_jobs
 from tests.benchmarks.scale.plans import percentile, timed, verify_and_apply
+from tests.support.engine.generated import BLOCK, NODE, NOW, POOL, SIZES, TRAINING, empty_cluster, running_jobs
 from tests.support.engine.jobs import gang
 
 SEEDS = range(1, 6)

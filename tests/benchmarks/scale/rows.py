@@ -13,7 +13,7 @@ from scheduling.models import Attempt, Checkpoint, Job
 from tenants.actions.platform_file import apply_platform
 from tenants.actor import COMMAND_LINE
 from tenants.models import Cluster, Tenant, Tier, User
-from tests.benchmarks.scale.inputs import LEVELS, NODES_PER_RACK, POOL, RACKS_PER_BLOCK
+from tests.support.engine.generated import LEVELS, NODES_PER_RACK, POOL, RACKS_PER_BLOCK
 from tests.support.engine.jobs import role_fields
 
 MODEL = "H100-80GB"

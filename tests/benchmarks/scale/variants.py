@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from scheduling.engine.resources import Resources
 from scheduling.engine.types import NO_POOL, Pool, Quota, Role, Tenant, Window
-from tests.benchmarks.scale.inputs import BLOCK, GIB, HOUR, NODE, NOW, POOL, RACK, TRAINING, busy_cluster, running_jobs
+from tests.support.engine.generated import BLOCK, GIB, HOUR, NODE, NOW, POOL, RACK, TRAINING, busy_cluster, running_jobs
 from tests.support.engine.jobs import replace_job, role_fields
 
 VARIANTS = {}

@@ -12,10 +12,10 @@ from scheduling.engine.explain.reasons import Explainer
 from scheduling.engine.resources import Resources
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Role
-from tests.benchmarks.scale import inputs
-from tests.benchmarks.scale.inputs import BLOCK, HOUR, NOW
 from tests.benchmarks.scale.plans import verify_and_apply
+from tests.support.engine import generated
 from tests.support.engine.crowded import CrowdedCluster, calls_made
+from tests.support.engine.generated import BLOCK, HOUR, NOW
 from tests.support.engine.random_stories import OUT_OF_BUDGET, TIERS
 from tests.support.engine.story import GRACE, HIGH, LOW, MINUTE, RACK, Story, racks, team
 
@@ -52,7 +52,7 @@ def gangs_of_many_roles(cluster, number):
         job = cluster.job(cluster.hostile[0], 1, 1, NOW - 5 * HOUR)
         asks = (Resources(gpus=1, cpu=65_000 + each + role) for role in range(16))
         roles = tuple(Role(f"role-{role}", len(cluster.nodes) // 16, ask) for role, ask in enumerate(asks))
-        cluster.waiting.append(replace(job, roles={inputs.POOL: roles}))
+        cluster.waiting.append(replace(job, roles={generated.POOL: roles}))
 
 
 def plan_and_explain(cluster):
@@ -101,13 +101,13 @@ def with_hostile_teams(number):
     cluster = CrowdedCluster(64, number)
     cluster.tuning = Tuning(search_work=3000)
     for run in cluster.runs[:8]:
-        run.job = replace(run.job, tier=inputs.CRITICAL)
+        run.job = replace(run.job, tier=generated.CRITICAL)
     for name in cluster.hostile:
         for each in range(3):
             job = cluster.job(name, 1, 1, NOW - HOUR, cpu=1000 + each)
-            (role,) = job.roles[inputs.POOL]
+            (role,) = job.roles[generated.POOL]
             only_there = replace(role, nodes=frozenset(cluster.runs[0].nodes))
-            cluster.waiting.append(replace(job, roles={inputs.POOL: (only_there,)}))
+            cluster.waiting.append(replace(job, roles={generated.POOL: (only_there,)}))
     return cluster
 
 

@@ -15,12 +15,11 @@ from scheduling.engine.queue.prefilter import Prefilter
 from scheduling.engine.queue.reservations import Reservations, reserve_quota
 from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Quota, Tenant
-from tests.benchmarks.scale import inputs
-from tests.benchmarks.scale.inputs import NOW, busy_cluster
 from tests.benchmarks.scale.plans import verify_and_apply
 from tests.benchmarks.scale.reclaim import FILLINGS, full_cluster, reclaim
 from tests.benchmarks.scale.variants import VARIANTS
-from tests.support.engine import random_flavors
+from tests.support.engine import generated, random_flavors
+from tests.support.engine.generated import NOW, busy_cluster
 from tests.support.engine.random_stories import (
     OUT_OF_BUDGET,
     SAMPLED,
@@ -118,9 +117,9 @@ def test_a_plan_for_a_large_cluster_verifies_whatever_the_order_of_its_input(var
 
 @pytest.mark.parametrize("filling", FILLINGS)
 def test_a_large_gang_reclaims_one_block_of_a_large_pool(filling):
-    claim, snapshot = reclaim(full_cluster(0.3, FILLINGS[filling], seed=1, level=inputs.BLOCK), [])
+    claim, snapshot = reclaim(full_cluster(0.3, FILLINGS[filling], seed=1, level=generated.BLOCK), [])
     assert snapshot.tuning.sample_size(snapshot.node_count, 0) < snapshot.node_count
-    assert spans(map(snapshot.pool_states[inputs.POOL].hosts.get, claim.nodes))[inputs.BLOCK] == 1
+    assert spans(map(snapshot.pool_states[generated.POOL].hosts.get, claim.nodes))[generated.BLOCK] == 1
 
 
 def test_gangs_that_find_no_rack_keep_no_small_job_from_free_room():

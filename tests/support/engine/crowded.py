@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 from scheduling.engine.types import Pool, Quota, Run, Tenant
-from tests.benchmarks.scale.inputs import BLOCK, HOUR, NODE, NOW, POOL, TRAINING, Cluster, nodes_of
+from tests.support.engine.generated import BLOCK, HOUR, NODE, NOW, POOL, TRAINING, Cluster, nodes_of
 from tests.support.engine.jobs import gang
 
 
