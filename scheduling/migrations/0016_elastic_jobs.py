@@ -10,6 +10,31 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField(
+            model_name="clusterstatus",
+            name="failed_turn_at",
+            field=models.JSONField(db_default={}, default=dict),
+        ),
+        migrations.AddField(
+            model_name="clusterstatus",
+            name="guarantee_waits",
+            field=models.JSONField(db_default=[], default=list),
+        ),
+        migrations.AddField(
+            model_name="clusterstatus",
+            name="stop_times",
+            field=models.JSONField(db_default={}, default=dict),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="allow_spread",
+            field=models.BooleanField(db_default=False, default=False),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="any_pool",
+            field=models.BooleanField(db_default=False, default=False),
+        ),
+        migrations.AddField(
             model_name="job",
             name="min_workers",
             field=models.PositiveIntegerField(null=True),
@@ -51,6 +76,7 @@ class Migration(migrations.Migration):
                     ("reclaim", "Reclaim"),
                     ("tier", "Tier"),
                     ("fair_share", "Fair Share"),
+                    ("budget", "Budget"),
                     ("backfill", "Backfill"),
                     ("move", "Move"),
                     ("resize", "Resize"),
