@@ -16,7 +16,7 @@ def scenario(make_scenario):
     for name in ("A1", "A2", "A3"):
         scenario.submit(name, "1x8")
     cancel_job(scenario.job("A2"), actor=scenario.world.actor("a-member"))
-    read_inbox(scenario.at(3).world, "b-member")
+    read_inbox(scenario.at(3, step_s=60).world, "b-member")
     return scenario
 
 
@@ -27,7 +27,7 @@ def test_the_owner_is_told_once_how_to_start_it_now(scenario):
     assert "15% slower. It waits up to 11 h 31 min more" in wait.text
     assert f"fairway spread {pk}" in wait.text
 
-    assert read_inbox(scenario.at(4).world, "b-member") == [f"B1 (job {pk}) could start now, spread out"]
+    assert read_inbox(scenario.at(4, step_s=60).world, "b-member") == [f"B1 (job {pk}) could start now, spread out"]
     assert f"fairway spread {pk}" in scenario.job("B1").events.latest("pk").text
     assert read_inbox(scenario.skip_to(60).world, "b-member") == read_inbox(scenario.world, "b-lead") == []
 
@@ -35,7 +35,7 @@ def test_the_owner_is_told_once_how_to_start_it_now(scenario):
 @pytest.mark.parametrize("fields", [{"topology": {"level": "rack", "required": True}}, {"workers": 3}])
 def test_a_gang_that_could_not_start_spread_out_gets_no_such_offer(scenario, fields):
     scenario.submit("B1", "2x8", **fields)
-    assert read_inbox(scenario.at(5).world, "b-member") == []
+    assert read_inbox(scenario.at(5, step_s=60).world, "b-member") == []
     assert "spread" not in scenario.wait("B1").text
 
 

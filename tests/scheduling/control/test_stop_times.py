@@ -20,8 +20,8 @@ def stop_one_job_of_each_borrower(make_scenario, slow_team):
     for team in "BC":
         save = "105s" if team == slow_team else "15s"
         scenario.submit(f"{team}1", "1x8", **SAVES, minutes=3, env={"SIMULATED_SAVE": save})
-    scenario.at(1).submit("A1", "2x8", minutes=1)
-    scenario.at(10)
+    scenario.skip_to(1).submit("A1", "2x8", minutes=1)
+    scenario.at(3).at(10, step_s=60)
     for team in "BC":
         scenario.submit(f"{team}2", "1x8", **SAVES)
     return scenario
@@ -34,7 +34,7 @@ def load_run(scenario, name, **options):
 @pytest.mark.parametrize(("slow_team", "victim"), [("B", "C2"), ("C", "B2")])
 def test_a_portal_spares_the_new_job_of_the_team_whose_earlier_job_was_slow_to_save(make_scenario, slow_team, victim):
     scenario = stop_one_job_of_each_borrower(make_scenario, slow_team)
-    scenario.at(11).submit("A2", "1x8")
+    scenario.skip_to(11).submit("A2", "1x8")
     assert scenario.notices()[-1] == (11, victim, "reclaim")
 
 
@@ -79,7 +79,7 @@ def test_a_restart_is_expected_to_take_no_less_than_the_first_start_did(make_sce
 def test_a_team_keeps_its_times_when_other_teams_jobs_are_all_that_is_read(make_scenario, monkeypatch):
     scenario = stop_one_job_of_each_borrower(make_scenario, "B")
     monkeypatch.setattr(stop_times, "JOBS_READ", 1)
-    assert load_run(scenario.at(13), "B2").save_time == 105
+    assert load_run(scenario.at(13, step_s=60), "B2").save_time == 105
 
 
 def test_what_is_learnt_reaches_the_runs_in_a_cached_snapshot(make_scenario, monkeypatch):
@@ -95,6 +95,6 @@ def test_what_is_learnt_reaches_the_runs_in_a_cached_snapshot(make_scenario, mon
 
 
 def test_an_exported_job_that_was_never_stopped_has_its_teams_times(make_scenario):
-    scenario = stop_one_job_of_each_borrower(make_scenario, "B").at(11)
+    scenario = stop_one_job_of_each_borrower(make_scenario, "B").skip_to(11)
     exported = {job.job: job for job in export_trace(scenario.world.pool().cluster, 1, actor=COMMAND_LINE).trace.jobs}
     assert [exported[str(scenario.job(name).pk)].save_s for name in ("B2", "C2")] == [105, 15]
