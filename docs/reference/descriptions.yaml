@@ -7,7 +7,7 @@ job:
   name: The name shown in lists.
   kind: A batch job runs to its end, a service is restarted until cancelled, and an interactive job is a notebook.
   tenant: The team, if you belong to several.
-  pool: A pool, or a list of one cluster's pools in order of preference. By default, all in which the team has quota.
+  pool: A pool, or a list of one cluster's pools in order of preference. By default, [whichever of the team's](scheduling.md#pools-and-clusters) starts it soonest.
   tier: The priority within the team. By default `training`, if the team and token may use it.
   image: The container image.
   command: A list, or a string that is split into words without expansion. By default, the image's command.
@@ -157,4 +157,4 @@ quota:
   budget_hours: A budget of GPU-hours, after which it cannot borrow.
   budget_percent: The budget as a percentage of the pool instead.
   budget_window: The budget's rolling window.
-  budget_hard: Once the budget is spent, no job starts at all.
+  budget_hard: Once the budget is spent, no job starts, and running ones [give way](scheduling.md#budgets) to any that wait.

@@ -82,6 +82,7 @@ def show_job(job_id: int, as_json: bool) -> None:
     show(f"Submitted {ago(job['submitted_at'])} by {job['submitted_by']}, in tier {spec['tier']}.")
     workers = f"{spec['min_workers']} to {spec['workers']}" if spec["min_workers"] else spec["workers"]
     show(f"Image: {spec['image']}. Workers: {workers}. GPUs in all: {_gpus(job)}.")
+    show(f"Cluster: {job['cluster']}. Pools: {', '.join(spec['pool'])}.")
     if len(job["roles"]) > 1:
         show_table(("role", "workers", "gpus each", "nodes"), _role_rows(job), empty="")
     if job["waiting"]:

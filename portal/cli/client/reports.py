@@ -29,6 +29,9 @@ def quota(as_json: bool, **filters: Any) -> None:
     columns = ("tenant", "pool", "guaranteed", "limit", "used", "borrowed", "waiting")
     rows = [(*(usage[name] for name in columns), _budget(usage), usage["sync"]) for usage in usages]
     show_table((*columns, "budget", "cluster"), rows, empty="No quota matches. A team's lead can ask for some.")
+    for usage in usages:
+        if spender := usage["over_budget"]:
+            say(f"{usage['tenant']} has no guarantee in {usage['pool']} for now: {spender} has spent its hard budget.")
 
 
 def _budget(usage: dict[str, Any]) -> str | None:

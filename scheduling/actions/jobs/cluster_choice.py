@@ -116,25 +116,32 @@ def choose_clusters(options: Sequence[Sequence[Job]], now: datetime) -> list[Job
     It is the draft that starts now inside the guarantee, or else that starts now by borrowing, or else that is
     expected to start first. Jobs that are submitted together count against each other.
     """
-    chosen = [drafts[0] for drafts in options]
     undecided = {key: drafts for key, drafts in enumerate(options) if len(drafts) > 1}
     forecasts = _offer_to_clusters(undecided, now) if undecided else []
-
-    def choose(keys: Sequence[int], forecast: ClusterForecast) -> None:
-        for key in keys:
-            chosen[key] = next(draft for draft in options[key] if draft.cluster_id == forecast.cluster.pk)
-        for each in forecasts:
-            each.withdraw(keys)
-
-    for may_borrow in (False, True):
-        for forecast in forecasts:
-            choose(forecast.admit(may_borrow=may_borrow), forecast)
+    chosen = admit_anywhere(forecasts)
     waits = {forecast: forecast.rank_waits() for forecast in forecasts}
     for key in undecided:
         if ranks := {forecast: wait[key][0] for forecast, wait in waits.items() if key in wait}:
-            soonest = min(ranks, key=ranks.__getitem__)
-            waits[soonest][key].popleft()
-            choose([key], soonest)
+            chosen[key] = min(ranks, key=ranks.__getitem__)
+            waits[chosen[key]][key].popleft()
+    return [
+        next(draft for draft in drafts if key not in chosen or draft.cluster_id == chosen[key].cluster.pk)
+        for key, drafts in enumerate(options)
+    ]
+
+
+def admit_anywhere(forecasts: Sequence[ClusterForecast]) -> dict[int, ClusterForecast]:
+    """Returns, by job, the first cluster that admits it inside its guarantee, or else the first that lets it borrow.
+
+    Those jobs are withdrawn from all the clusters.
+    """
+    chosen: dict[int, ClusterForecast] = {}
+    for may_borrow in (False, True):
+        for forecast in forecasts:
+            keys = forecast.admit(may_borrow=may_borrow)
+            chosen |= dict.fromkeys(keys, forecast)
+            for each in forecasts:
+                each.withdraw(keys)
     return chosen
 
 
@@ -164,5 +171,13 @@ def _offer_to_clusters(options: Mapping[int, Sequence[Job]], now: datetime) -> l
 
 
 def can_leave_usual_cluster(job: Job) -> bool:
-    """Returns False for a job with pull secrets, since no preflight tells whether another cluster has them."""
-    return not any(role.template["spec"].get("imagePullSecrets") for role in job.pod_sets())
+    """Returns False if the job needs something that no preflight can tell another cluster has.
+
+    That is a pull secret, the files at a host path, or those in a claim that comes with it, which would be made empty.
+    """
+    pods = [role.template["spec"] for role in job.pod_sets()]
+    return not (
+        any(pod.get("imagePullSecrets") for pod in pods)
+        or any("hostPath" in volume for pod in pods for volume in pod.get("volumes", ()))
+        or any(companion["kind"] == "PersistentVolumeClaim" for companion in job.companions)
+    )

@@ -205,6 +205,7 @@ class JobSpecField(serializers.Field[Job, Any, dict[str, Any], Any]):
 class JobSerializer(serializers.ModelSerializer[Job]):
     tenant = serializers.CharField(source="tenant.name")
     cluster = serializers.CharField(source="cluster.name")
+    any_pool = serializers.BooleanField(help_text="It named no pool, so until it starts its cluster may change.")
     total_gpus = serializers.IntegerField(help_text="Or slices. For an elastic job, at its full size.")
     charged_gpus = Gpus(help_text="What those are expected to cost.")
     roles = serializers.SerializerMethodField(help_text="A job that names none has one, `worker`.")
@@ -226,6 +227,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             "name",
             "tenant",
             "cluster",
+            "any_pool",
             "total_gpus",
             "charged_gpus",
             "roles",

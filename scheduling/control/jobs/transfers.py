@@ -9,7 +9,7 @@ from django.db.models import Window
 from django.db.models.functions import Coalesce, RowNumber
 
 from scheduling.actions.attempts.lifecycle import FEW_JOBS
-from scheduling.actions.jobs.cluster_choice import ClusterForecast, can_leave_usual_cluster
+from scheduling.actions.jobs.cluster_choice import ClusterForecast, admit_anywhere, can_leave_usual_cluster
 from scheduling.actions.jobs.pool_choice import assign_pools, list_team_pools
 from scheduling.actions.jobs.preflight import list_responsive_clusters
 from scheduling.actions.jobs.transfer import find_transferable_jobs, transfer_jobs
@@ -30,23 +30,27 @@ def transfer_waiting_jobs(now: datetime) -> None:
 
     A start estimate rests on time limits, so the cluster that a job was submitted to may not be the first with room.
     """
+    offers = {}
     for cluster in Cluster.objects.filter(pk__in=list_responsive_clusters(now)).order_by("pk"):
         if cluster.is_managed:
             with suppress(ClusterUnavailable):
-                _transfer_to(cluster, now)
+                forecast = ClusterForecast(cluster, now)
+                offers[forecast] = _offer_jobs(forecast)
+    if moved := {pk: offers[forecast][pk] for pk, forecast in admit_anywhere(list(offers)).items()}:
+        transfer_jobs(moved, now)
 
 
-def _transfer_to(cluster: Cluster, now: datetime) -> None:
-    forecast, jobs = ClusterForecast(cluster, now), {}
+def _offer_jobs(forecast: ClusterForecast) -> dict[int, Job]:
+    """Offers a cluster those of the others' jobs that pass its preflight, and returns them by id."""
+    jobs = {}
     findings: dict[str, PreflightResult] = {"": PASSED}
-    for job in _draft_in(cluster, now):
+    for job in _draft_in(forecast.cluster, forecast.now):
         if (key := job.preflight or "") not in findings:
             findings[key] = check_draft(job)
         if findings[key].allows_start_in(job.pools):
             jobs[job.pk] = job
             forecast.offer(job.pk, job, findings[key])
-    if admitted := forecast.admit(may_borrow=True):
-        transfer_jobs({pk: jobs[pk] for pk in admitted}, now)
+    return jobs
 
 
 def _draft_in(cluster: Cluster, now: datetime) -> Iterator[Job]:

@@ -3,12 +3,14 @@
 from unittest.mock import Mock
 
 import pytest
+import yaml
 from redis import RedisError
 
 from scheduling.actions.jobs import bursts, cluster_choice
 from scheduling.actions.jobs.bulk import submit_jobs
 from scheduling.actions.jobs.cancel import cancel_job
 from scheduling.actions.jobs.rules import NeverFits
+from scheduling.actions.jobs.submit import submit_job
 from scheduling.actions.jobs.sweeps import submit_sweep
 from scheduling.actions.jobs.transfer import transfer_jobs
 from scheduling.control.jobs.transfers import transfer_waiting_jobs
@@ -16,6 +18,8 @@ from scheduling.forms.job import clone_job
 from scheduling.models import ClusterStatus, Job
 from scheduling.queries.queue.dry_run import dry_run
 from scheduling.snapshot.preflight import PASSED, PreflightResult
+from tenants.actions.platform_file import apply_platform
+from tenants.actor import COMMAND_LINE
 from tenants.models import AuditEntry
 from tests.support.world import SAVES_ON_NOTICE, World
 
@@ -28,6 +32,12 @@ MANIFEST = {
         "restartPolicy": "Never",
         "containers": [{"name": "main", "image": "train:1", "resources": {"limits": {"nvidia.com/gpu": 8}}}],
     },
+}
+CLAIM = {
+    "apiVersion": "v1",
+    "kind": "PersistentVolumeClaim",
+    "metadata": {"name": "data"},
+    "spec": {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}},
 }
 
 
@@ -136,10 +146,19 @@ def test_it_goes_to_another_cluster_only_if_that_has_its_volumes(world, monkeypa
     assert world.submit(**SAVES_ON_NOTICE).cluster.name == cluster
 
 
-def test_a_job_with_pull_secrets_stays_in_the_usual_cluster(world):
+@pytest.mark.parametrize(
+    "values",
+    [
+        JOB | {"pull_secrets": ["registry"]},
+        JOB | {"pod": {"spec": {"volumes": [{"name": "data", "hostPath": {"path": "/data"}}]}}},
+        {"manifest": yaml.safe_dump_all([MANIFEST, CLAIM])},
+    ],
+    ids=["pull secret", "host path", "claim"],
+)
+def test_a_job_stays_in_the_usual_cluster_if_another_might_lack_its_data(world, values):
     for pool in "ab":
         start(world, pool=pool)
-    assert world.submit(pull_secrets=["registry"]).cluster.name == "east"
+    assert submit_job(values, actor=world.actor("member"))[0].cluster.name == "east"
 
 
 def test_a_waiting_job_is_transferred_to_the_cluster_that_has_room_first(world):
@@ -220,3 +239,18 @@ def test_a_bulk_that_must_wait_is_divided_by_the_size_of_the_clusters(world, mon
     fill(world, a="1h", b="1h", c="1h")
     jobs, _ = submit_jobs({"jobs": [JOB | {"time_limit": "1h"}] * 7}, actor=world.actor("member"))
     assert sorted(job.cluster.name for job in jobs) == ["east"] * 4 + ["west"] * 3
+
+
+def test_a_job_is_transferred_once_and_to_a_guarantee_before_borrowed_gpus(world):
+    fill(world)
+    job = start(world)
+    for name, guaranteed in (("north", 0), ("south", 8), ("yonder", 0)):
+        platform = {
+            "clusters": [{"name": name, "backend": "simulated", "fleet": [{"model": "A", "nodes": 1}]}],
+            "pools": [{"name": name, "cluster": name, "model": "A"}],
+            "tenants": [{"name": "vision", "quotas": {name: {"guaranteed": guaranteed}}}],
+        }
+        apply_platform(platform, actor=COMMAND_LINE)
+    world.run_for(10, step=10)
+    transfer_waiting_jobs(world.clock.now)
+    assert job.events.get(action="transfer").text == "Transferred to south, where it can start sooner."
