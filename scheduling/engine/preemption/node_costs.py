@@ -11,7 +11,7 @@ from scheduling.engine.placement.fit import needed_until, place
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.cost import is_movable, stop_cost
 from scheduling.engine.preemption.policy import PreemptionPolicy
-from scheduling.engine.preemption.victims import Victim, select_victims
+from scheduling.engine.preemption.victims import HostVictims, Victim
 from scheduling.engine.state.hosts import PLANNED, Host, Workers
 from scheduling.engine.tuning import VICTIM_WORK
 from scheduling.engine.types import PodSet, Run
@@ -50,6 +50,7 @@ class NodeCosts:
         self.avoid, self.short, self.max_move_cost = avoid, short, max_move_cost
         self._evictions = {victim.run.job.id: victim for victim in evictable}
         self._victims: dict[int, Victim | None] = {}  # by job; None: it must stay
+        self._on_host: dict[Host, HostVictims] = {}
         self._has_free_place: dict[Hashable, bool] = {}
         self._slots: dict[
             Host, dict[tuple[PodSet, ...], list[PricedSlot]]
@@ -101,6 +102,7 @@ class NodeCosts:
         self._victims[victim.run.job.id] = None
         for host in filter(None, map(self.pool_state.host, victim.run.nodes)):
             self._slots.pop(host, None)
+            self._on_host.pop(host, None)
 
     def _freeable_gpus(self, evictable: Sequence[Victim]) -> Counter[Host]:
         """Returns the GPUs that the emptiest host and each victim's host would have free if all were evicted."""
@@ -124,27 +126,29 @@ class NodeCosts:
     def _price(self, host: Host, pods: PodSet, beside: Workers) -> list[PricedSlot]:
         each = host.gpus_of((pods,))
         most = min(pods.count, (host.total_gpus - host.gpus_of(beside)) // each) if each else pods.count
-        candidates: dict[Victim, Workers] = {}
         for run in host.runs.values():
-            if victim := self._victim(run):
-                candidates[victim] = host.workers_of(run)
-            elif host.total_gpus - run.job.pod_sets(run.pool)[-1].gpus < each:
+            if not self._victim(run) and host.total_gpus - run.job.pod_sets(run.pool)[-1].gpus < each:
                 return []
-        for run in host.runs_of_other_flavors() if self.policy.oversized else ():
-            if victim := self._victim(run):
-                candidates[victim] = host.workers_of(run)
+        candidates = self._victims_on(host)
         priced_slots: list[PricedSlot] = []
-        paid = self._total(select_victims(host, beside, candidates) or []) if beside else 0.0
+        paid = self._total(candidates.select(beside) or []) if beside else 0.0
         if not beside or host.fits(beside):
             priced_slots += [(0, [])] * min(host.slots(pods, PLANNED, beside), most)
-        while candidates and len(priced_slots) < most:
+        while candidates.there and len(priced_slots) < most:
             self.snapshot.work += VICTIM_WORK
-            if (victims := select_victims(host, [*beside, *[pods] * (len(priced_slots) + 1)], candidates)) is None:
+            if (victims := candidates.select([*beside, *[pods] * (len(priced_slots) + 1)])) is None:
                 break
             total = self._total(victims)
             priced_slots.append((max(total - paid, priced_slots[-1][0] if priced_slots else 0), victims))
             paid = total
         return priced_slots
+
+    def _victims_on(self, host: Host) -> HostVictims:
+        if host not in self._on_host:
+            runs = [*host.runs.values(), *(host.runs_of_other_flavors() if self.policy.oversized else ())]
+            there = {victim: host.workers_of(run) for run in runs if (victim := self._victim(run))}
+            self._on_host[host] = HostVictims(host, there)
+        return self._on_host[host]
 
     def _total(self, victims: list[Victim]) -> float:
         """Returns the victims' price on one host. A gang's price is divided between the nodes that could be used."""

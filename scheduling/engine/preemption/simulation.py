@@ -12,7 +12,7 @@ from scheduling.engine.placement.fit import needed_until, place
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.oversized import looping_stop
 from scheduling.engine.preemption.policy import PreemptionPolicy
-from scheduling.engine.preemption.victims import Victim, select_victims
+from scheduling.engine.preemption.victims import HostVictims, Victim
 from scheduling.engine.state.hosts import Host, Workers
 from scheduling.engine.tuning import SEARCH_WORK, VICTIM_WORK
 from scheduling.engine.types import Run
@@ -132,7 +132,7 @@ class Simulation:
             for host in filter(None, map(self.pool_state.hosts.get, dict.fromkeys(victim.run.nodes))):
                 if host not in self.avoid and host.is_usable(pods, self.now, until):
                     by_host.setdefault(host, {})[victim] = host.workers_of(victim.run)
-                    if cleared := select_victims(host, [pods], by_host[host]):
+                    if cleared := HostVictims(host, by_host[host]).select([pods]):
                         price = sum(victim.eviction_price or 0 for victim in cleared)
                         best = min(best, (price, cleared), key=lambda option: option[0])
         for victim in spent:

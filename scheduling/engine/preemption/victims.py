@@ -1,6 +1,6 @@
 """Prices the jobs that could be preempted, and selects the victims on one host."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -100,38 +100,50 @@ def _count_smaller_waiting(snapshot: Snapshot, preemptor: Job, pool: str) -> int
     return min(count, most)
 
 
-def select_victims(host: Host, workers: Workers, there: Mapping[Victim, Workers]) -> list[Victim] | None:
-    """Returns a cheap, minimal set of victims that makes room on the host for these workers, or None.
+class HostVictims:
+    """The jobs that could leave one host, from which it selects cheap sets. The host must not change meanwhile."""
 
-    `there` maps each candidate to its workers on the host.
-    """
-    candidates = list(there)
-    frees = {victim: host.gpus_of(theirs) for victim, theirs in there.items()}
+    def __init__(self, host: Host, there: Mapping[Victim, Workers]) -> None:
+        """`there` maps each candidate to its workers on the host."""
+        self.host, self.there = host, there
+        self._frees = {victim: host.gpus_of(theirs) for victim, theirs in there.items()}
+        self._cheapest: dict[int, list[Victim]] = {}  # by the GPUs to free, since a gang's roles ask for the same
 
-    def suffice(victims: Sequence[Victim]) -> bool:
-        return host.fits(workers, PLANNED, [pods for victim in victims for pods in there[victim]])
+    def select(self, workers: Workers) -> list[Victim] | None:
+        """Returns a cheap, minimal set of victims that makes room for these workers, or None."""
+        host, there = self.host, self.there
 
-    short, freeable = max(0, host.gpus_of(workers) - host.free_gpus), sum(frees.values())
-    if freeable < short or not suffice(candidates):
-        return None
-    if short and (len(candidates) == 1 or (freeable == short and all(frees.values()))):
-        return list(candidates)
-    by_price = sorted(candidates, key=cheapest_first)
-    # A knapsack over GPUs: the cheapest set for each number freed, up to the shortfall.
-    best: dict[int, tuple[float, list[Victim]]] = {0: (0, [])}
-    for victim in by_price:
-        for freed, (price, victims) in list(best.items()):
-            more = min(short, freed + frees[victim])
-            if more > freed and (more not in best or price + victim.price < best[more][0]):
-                best[more] = price + victim.price, [*victims, victim]
-    chosen = best[short][1]
-    if suffice(chosen):
+        def suffice(victims: Iterable[Victim]) -> bool:
+            return host.fits(workers, PLANNED, [pods for victim in victims for pods in there[victim]])
+
+        short = max(0, host.gpus_of(workers) - host.free_gpus)
+        if sum(self._frees.values()) < short:
+            return None
+        if short not in self._cheapest:
+            self._cheapest[short] = self._cheapest_to_free(short)
+        if suffice(chosen := list(self._cheapest[short])):
+            return chosen
+        # Another resource is short as well.
+        if not suffice(there):
+            return None
+        for victim in sorted(there, key=cheapest_first):
+            if victim not in chosen:
+                chosen.append(victim)
+                if suffice(chosen):
+                    break
+        for victim in sorted(chosen, key=lambda victim: -victim.price):
+            if suffice(rest := [other for other in chosen if other is not victim]):
+                chosen = rest
         return chosen
-    # Another resource is short as well.
-    for victim in by_price:
-        if victim not in chosen and not suffice(chosen):
-            chosen.append(victim)
-    for victim in sorted(chosen, key=lambda victim: -victim.price):
-        if suffice(rest := [other for other in chosen if other is not victim]):
-            chosen = rest
-    return chosen
+
+    def _cheapest_to_free(self, gpus: int) -> list[Victim]:
+        """Solves a knapsack over GPUs: it keeps the cheapest set for each number freed, up to this one."""
+        if sum(self._frees.values()) == gpus:
+            return [victim for victim, frees in self._frees.items() if frees]
+        best: dict[int, tuple[float, list[Victim]]] = {0: (0, [])}
+        for victim in sorted(self.there, key=cheapest_first):
+            for freed, (price, victims) in list(best.items()):
+                more = min(gpus, freed + self._frees[victim])
+                if more > freed and (more not in best or price + victim.price < best[more][0]):
+                    best[more] = price + victim.price, [*victims, victim]
+        return best[gpus][1]
