@@ -146,6 +146,6 @@ def attention_group(request: HttpRequest, key: str) -> HttpResponse:
     """Lists the alerts that one line of "Needs attention" groups. It is empty once they are too few to be grouped."""
     actor, now = get_admin_actor(request), timezone.now()
     found = list_admin_alerts(actor, list_quota_usage(actor, now), list_pool_loads(), now)
-    group = next((alert for alert in found if alert.key == key), None)
+    group = next((each for alert in found for each in (alert, *alert.members) if each.key == key), None)
     page = Paginator(group.members if group else (), PAGE_SIZE).get_page(request.GET.get("page"))
     return render_live(request, "home/admin_alert_group.html", {"group": group, "admin_alerts": page, "page": page})

@@ -1,5 +1,6 @@
 """Finds the admin alerts about quotas, requests and jobs."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
@@ -11,7 +12,7 @@ from scheduling.models.telemetry import BARS_BORROWING_AFTER_S
 from scheduling.queries.alerts.alert import Alert, Urgency, collapse_alerts, format_count, group_alerts
 from scheduling.queries.fleet.gpu_use import JobUse
 from scheduling.queries.fleet.pool_load import PoolLoad
-from scheduling.queries.queue.overdue import list_overdue_jobs
+from scheduling.queries.queue.overdue import OverdueJob, list_overdue_jobs
 from scheduling.queries.queue.publisher import get_waits
 from scheduling.queries.quotas.quota_usage import QuotaUsage
 from tenants.actor import Actor
@@ -52,15 +53,29 @@ def quota_alerts(usages: Sequence[QuotaUsage], loads: Sequence[PoolLoad], now: d
 
 
 def overdue_job_alerts(actor: Actor, now: datetime) -> Iterator[Alert]:
-    """Yields alerts for jobs that have waited inside their guarantee for over a grace period, each with its cause."""
-    overdue, found = list_overdue_jobs(actor, now), []
+    """Yields an alert, with the cause, for each team and pool in which jobs are overdue inside the guarantee.
+
+    A team's jobs share one alert, so that its backlog cannot hide another team's job.
+    """
+    overdue, by_quota = list_overdue_jobs(actor, now), defaultdict(list)
     waits = get_waits([each.job for each in overdue], allow_pending=True)
     for each in (each for each in overdue if each.job.pk in waits):
-        job, waited = each.job, rough_duration((now - each.since).total_seconds())
-        title = f"{job.name} of {job.tenant} has waited {waited} inside its guarantee in {each.pool}."
-        url, cause = reverse("job", args=[job.pk]), waits[job.pk].text
-        found.append(Alert(f"overdue-{job.pk}", Urgency.WAITING, title, cause, url, job.charged_gpus, each.since))
-    yield from collapse_alerts(found, "overdue", "jobs wait inside their guarantees")
+        by_quota[each.job.tenant, each.pool].append(each)
+    found = []
+    for (team, pool), jobs in by_quota.items():
+        alerts = [_overdue_job_alert(each, waits[each.job.pk].text, now) for each in jobs]
+        waited = rough_duration((now - jobs[0].since).total_seconds())
+        title = f"Several jobs of {team} have waited up to {waited} inside its guarantee in {pool}."
+        group = group_alerts(alerts, f"overdue-{team.pk}-{pool}", title, alerts[0].detail)
+        found.append(group if len(alerts) > 1 else alerts[0])
+    yield from collapse_alerts(found, "overdue", "guarantees are not being met")
+
+
+def _overdue_job_alert(overdue: OverdueJob, cause: str, now: datetime) -> Alert:
+    job, waited = overdue.job, rough_duration((now - overdue.since).total_seconds())
+    title = f"{job.name} of {job.tenant} has waited {waited} inside its guarantee in {overdue.pool}."
+    url = reverse("job", args=[job.pk])
+    return Alert(f"overdue-{job.pk}", Urgency.WAITING, title, cause, url, job.charged_gpus, overdue.since)
 
 
 def request_alerts() -> Iterator[Alert]:

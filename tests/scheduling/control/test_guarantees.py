@@ -68,6 +68,22 @@ def test_a_job_that_waits_inside_its_guarantee_is_shown_with_its_cause(fragmente
         assert ('fairway_tenant_overdue_jobs{pool="h100",tenant="a"} 1.0' in scraped) == is_shown
 
 
+def test_one_teams_overdue_jobs_share_a_line_and_hide_no_other_teams(make_scenario, visit):
+    scenario = make_scenario(nodes=4, a=(16, 32), b=(4, 32), c=(8, 32))
+    scenario.submit("a0", "4x7", minutes=1)
+    scenario.submit("b1", "4x1", "critical")
+    scenario.skip_to(2).skip_to(3)
+    for name in ("a1", "a2", "c1"):
+        scenario.submit(name, "1x8")
+    assert overdue(scenario.skip_to(4).skip_to(13)) == [
+        "Several jobs of a have waited up to 10 min inside its guarantee in h100.",
+        "c1 of c has waited 10 min inside its guarantee in h100.",
+    ]
+    listed = visit("admin").open(next(overdue_job_alerts(COMMAND_LINE, scenario.clock.now)).url).part("attention")
+    assert "a1 of a has waited" in listed
+    assert "a2 of a has waited" in listed
+
+
 def test_the_wait_counts_from_when_the_guarantee_came_to_cover_the_job(fragmented):
     scenario = fragmented
     scenario.submit("a1", "1x1", minutes=20)
