@@ -33,7 +33,7 @@ from scheduling.engine.queue.holds import resolve_holds, take_over_holds
 from scheduling.engine.queue.ordering import head
 from scheduling.engine.queue.queue_pass import PhaseBudgets, QueuePass
 from scheduling.engine.state.snapshot import SENIORITY, Snapshot, fifo_key
-from scheduling.engine.tuning import BUDGETS_IN_ALL, PASS_WORK
+from scheduling.engine.tuning import BUDGETS_IN_ALL, SCAN_WORK, SHORTLIST
 from scheduling.engine.types import Job, Run
 
 
@@ -96,7 +96,7 @@ class _Cycle:
         return any(self.has_guaranteed_job_waiting(self.admissions[pool]) for pool in pools)
 
     def can_afford_passes(self, passes: int) -> bool:
-        spent = self.snapshot.work - self.work_before + passes * PASS_WORK * self.snapshot.size
+        spent = self.snapshot.work - self.work_before + passes * SCAN_WORK * self.snapshot.size
         return spent < BUDGETS_IN_ALL * self.snapshot.tuning.search_work
 
     def run_pass(self, holds_made_since: float | None, *, is_last: bool) -> list[Decision]:
@@ -106,7 +106,7 @@ class _Cycle:
         last, so they wait for a pass that decides nothing else, or for the last.
         """
         before = len(self.decisions)
-        self.snapshot.work += PASS_WORK * self.snapshot.size
+        self.snapshot.work += SCAN_WORK * self.snapshot.size
         self.admissions = {pool: Admission(self.snapshot, pool, self.now) for pool in self.snapshot.pool_states}
         self.guaranteed_job = {}
         if holds_made_since is not None:
@@ -191,7 +191,7 @@ class _Cycle:
     def sample_of_runs(self, runs: Mapping[int, Run], order: Callable[[Job], Any]) -> Iterator[Run]:
         """Yields a sample of these runs in this order, for as long as the work that the caller does on them allows."""
         snapshot = self.snapshot
-        chosen = sample((run.job for run in runs.values()), snapshot.tuning.consolidations, self.now)
+        chosen = sample((run.job for run in runs.values()), SHORTLIST, self.now)
         budget = Budget(snapshot.tuning.search_work, len({job.tenant for job in chosen}))
         # The first by lot is always tried, so that costly jobs cannot keep a later one out for ever.
         for job in sorted(chosen, key=order):

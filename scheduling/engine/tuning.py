@@ -55,7 +55,6 @@ class Tuning:
     # The budget for each kind of work in one cycle. It is counted in operations, of up to a microsecond each, and never
     # by the clock, so that plans are repeatable.
     search_work: int = 30_000
-    consolidations: int = 24  # gangs tried in one cycle
     # A sample's size is this over the population, so up to 200 nodes or jobs are all examined.
     sample_work: int = 40_000
     min_candidate_nodes: int = 24  # in a search for victims
@@ -81,18 +80,14 @@ ASSUMED_SAVE = ASSUMED_RESTORE = 30  # until one of its team's jobs has been sto
 SEARCH_WORK = 250  # starting a search
 TURN_WORK = 50  # a job's turn, without its placement and its search
 VICTIM_WORK = 20  # pricing a slot by its victims, or simulating one worker's stop or start
-SKIP_WORK = 6  # skipping an ineligible job in a queue
-PASS_WORK = 4  # going over the cluster, for each node, running job and shape of waiting job
-BUDGETS_IN_ALL = 4  # of work of all kinds, after which a cycle begins no new pass and pending reasons no search
-BUDGETS_FOR_ANY_RESULT = 3  # one search may spend one budget to improve its result, and this many to find any
+SCAN_WORK = 4  # going over a node, a running job or a shape of waiting job, in a pass or in a queue
+BUDGETS_IN_ALL = 4  # after which a cycle begins no new pass, a search that has no result gives up, and reasons stop
+SHORTLIST = 32  # how many are looked at out of more: a team's skipped jobs, gangs to move or grow, equally close racks
+WIDE_SEARCH = 8  # the most candidate nodes, as a multiple of the usual number
 
 # The queue.
 MAX_TREE_DEPTH = 5  # of tenants
 STARVING_AT_ONCE = 1 / 2  # a job that needs this share of its pool does not wait for the starvation threshold
-SKIPS_BETWEEN_FILTERS = 1 / 25  # skips before a team's queue is filtered again, for each job in it
-SHORTLIST = 64  # of a team's skipped jobs, and as many sampled ones, that may get a turn out of order
-WIDE_SEARCH = 8  # times the usual number of candidate nodes
-MIN_OVERDUE_JOBS = 2  # of each team's jobs, and of its gangs, that are considered for a reservation
 UNKNOWN_WAIT = 1e9  # ranks a node whose jobs have no time limits after any whose end is known
 ROUNDING = 1e-6  # of sums of slices
 
@@ -100,7 +95,6 @@ ROUNDING = 1e-6  # of sums of slices
 WIDER_LEVEL_SLOWDOWN = 2 / 3  # what each level above the rack adds, as a part of the pool's `rack_slowdown`
 IMMOVABLE = 4  # the migration cost of a worker that cannot be moved at all
 RARE_CHECKPOINTS = HOUR  # a job that saves less often has a migration cost of 1
-DOMAINS_COMPARED = 32  # equally close domains that are compared for the one that takes the fewest nodes
 HOSTS_PER_WORKER = 8  # past this many to choose from, only the emptiest and the best ranked are looked at
 SPARE_HOSTS = 16  # looked at for workers without GPUs, beyond one for each worker
 
@@ -108,10 +102,6 @@ SPARE_HOSTS = 16  # looked at for workers without GPUs, beyond one for each work
 SIMULATIONS = 6  # for each round of pricing
 PRICING_ROUNDS = 4  # each round leaves out the victims that made the last one infeasible
 MIN_CANDIDATE_DOMAINS = 2
-WORK_PER_CANDIDATE = 16  # after this much work for each candidate node, the first fit is enough
-MAX_CANDIDATE_DOMAIN = 8  # times the number of candidate nodes; of a larger one only a part is taken
-SPARE_VICTIMS = 16  # extra victims from the whole pool, whose eviction could make room for a moved job
-MAX_SHAPES_COUNTED = 256  # when counting the waiting jobs that one stop would start
 LAST_RESORT_PRICE = 1e16  # higher than any real cost, for a victim that is taken only if nothing else will do
 MAX_COUNTED_INTERRUPTIONS = 40  # keeps the power finite
 

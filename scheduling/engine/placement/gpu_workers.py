@@ -16,7 +16,7 @@ from scheduling.engine.state.free_capacity import HostSet
 from scheduling.engine.state.hosts import CapacityView, Host, Workers
 from scheduling.engine.state.pools import PoolState
 from scheduling.engine.state.shares import newly_stranded_gpus
-from scheduling.engine.tuning import DOMAINS_COMPARED, HOSTS_PER_WORKER
+from scheduling.engine.tuning import HOSTS_PER_WORKER, SHORTLIST
 from scheduling.engine.types import Job, PodSet
 
 
@@ -116,7 +116,7 @@ class GpuPlacement:
                     return option
                 if not options or extent <= self._extent(options[0]):
                     options = [option, *(other for other in options if self._extent(other) == extent)]
-                if (compared := compared + (extent[0] <= fewest)) == DOMAINS_COMPARED:
+                if (compared := compared + (extent[0] <= fewest)) == SHORTLIST:
                     break
         if not has_enough_gpus:
             index.too_scattered.add(cache_key)

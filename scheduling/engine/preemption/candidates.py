@@ -19,12 +19,7 @@ from scheduling.engine.preemption.victims import eviction_price
 from scheduling.engine.state.hosts import DRAINED, PLANNED, Host
 from scheduling.engine.state.quota import Account
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.tuning import (
-    MAX_CANDIDATE_DOMAIN,
-    MIN_CANDIDATE_DOMAINS,
-    SPARE_VICTIMS,
-    WORK_PER_CANDIDATE,
-)
+from scheduling.engine.tuning import MIN_CANDIDATE_DOMAINS, WIDE_SEARCH
 from scheduling.engine.types import Job, PodSet, Run
 
 Priced = list[tuple[float, int, Run]]  # cheapest first
@@ -88,7 +83,8 @@ class CandidateFinder:
                 else inf
             )
 
-        runs, spare = cheapest_first(), SPARE_VICTIMS + job.total_gpus
+        # Evicting spare victims, anywhere in the pool, can make room for the jobs that are moved.
+        runs, spare = cheapest_first(), job.total_gpus
         hosts = node_finder.after_removing(runs, reclaimable_gpus)
         found = list(islice(chain([run for run, reason in looked_at.items() if reason], runs), spare))
         for_cpu_workers = self._for_cpu_workers(job, avoid, eviction_reason)
@@ -219,14 +215,9 @@ class _RoleCandidates:
                 self._count_slots(host)
 
     def is_complete(self) -> bool:
-        """Returns whether there are enough candidates. After much work, any set that fits the gang is enough."""
-        has_worked_enough = self.work > WORK_PER_CANDIDATE * self.size
+        """Returns whether there are enough candidates."""
         if self.level < 0:
-            return len(self._slots) >= (
-                self.job.gpu_workers if has_worked_enough else max(self.size, self.job.gpu_workers)
-            )
-        if has_worked_enough:
-            return bool(self._ready)
+            return len(self._slots) >= max(self.size, self.job.gpu_workers)
         return len(self._ready) >= MIN_CANDIDATE_DOMAINS and self._ready_hosts >= self.size
 
     def remove_run(self, run: Run, allowed: float) -> None:
@@ -287,7 +278,7 @@ class _RoleCandidates:
             if taken >= MIN_CANDIDATE_DOMAINS and len(chosen) >= self.size:
                 break
             # One domain can be most of the pool, as where no node has the level's label.
-            is_small = len(domains[domain]) <= MAX_CANDIDATE_DOMAIN * self.size
+            is_small = len(domains[domain]) <= WIDE_SEARCH * self.size
             hosts = list(filter(self.admits, domains[domain] if is_small else self._likeliest_in(domain)))
             self.work += len(hosts) // 4
             if sum(host.slots(self.pods, DRAINED) for host in hosts if self._is_open(host)) >= self.pods.count:

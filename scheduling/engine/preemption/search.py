@@ -20,12 +20,7 @@ from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.simulation import Infeasible, Simulation
 from scheduling.engine.preemption.victims import Victim, cheapest_first, price_for_lone_worker, priced_victim
 from scheduling.engine.state.hosts import Host
-from scheduling.engine.tuning import (
-    BUDGETS_FOR_ANY_RESULT,
-    PRICING_ROUNDS,
-    SEARCH_WORK,
-    SIMULATIONS,
-)
+from scheduling.engine.tuning import BUDGETS_IN_ALL, PRICING_ROUNDS, SEARCH_WORK, SIMULATIONS
 from scheduling.engine.types import NO_POOL, Run
 
 UNCONDITIONAL_REASONS = (PreemptionReason.RECLAIM, PreemptionReason.BUDGET, PreemptionReason.BACKFILL)
@@ -110,7 +105,7 @@ class PreemptionSearch:
 
     def _is_out_of_budget(self, best: Preemption | None) -> bool:
         spent = self.snapshot.work - self.work_before
-        return spent > self.tuning.search_work * (1 if best else BUDGETS_FOR_ANY_RESULT)
+        return spent > self.tuning.search_work * (1 if best else BUDGETS_IN_ALL)
 
     def _stopped_for_cpu_workers(self, best: Preemption | None, victims: list[Victim]) -> list[Victim]:
         """Returns those of the victims that `best` stops on the nodes of its workers without GPUs.

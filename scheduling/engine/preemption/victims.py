@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import islice
 
 from scheduling.engine.decisions import PreemptionReason
 from scheduling.engine.preemption.cost import stop_cost, unsaved_work
 from scheduling.engine.state.hosts import PLANNED, Host, Workers
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.tuning import IMMOVABLE, LAST_RESORT_PRICE, MAX_SHAPES_COUNTED, Tuning
+from scheduling.engine.tuning import IMMOVABLE, LAST_RESORT_PRICE, Tuning
 from scheduling.engine.types import Job, Run
 
 
@@ -91,10 +90,10 @@ def _count_smaller_waiting(snapshot: Snapshot, preemptor: Job, pool: str) -> int
     A very long queue is assumed to have that many.
     """
     most, count = snapshot.pool_states[pool].max_node_gpus, 0
-    heads = list(islice((job for heads in snapshot.team_heads[pool].values() for job in heads), MAX_SHAPES_COUNTED))
-    if len(heads) == MAX_SHAPES_COUNTED:
+    shapes = sum(map(len, snapshot.team_heads[pool].values()))
+    if shapes > snapshot.tuning.sample_size(shapes, 0):
         return most
-    for job in heads:
+    for job in snapshot.heads(pool):
         if count < most and 0 < job.total_gpus <= preemptor.total_gpus and not snapshot.ledger.violation(job, pool):
             count += len(snapshot.queue_of(job))
     return min(count, most)

@@ -101,10 +101,6 @@ class TeamQueue:
         self._rank_people(map(_PersonQueue, _by_owner(reversed(heads)).values()))
         self._skip_the_ineligible()
 
-    def count(self) -> int:
-        """Returns how many shapes of job have yet to get a turn."""
-        return sum(len(person.unread) + len(person.heap) for _, person in self._people)
-
     def first(self) -> Job | None:
         """Returns the job whose turn is next, without removing it."""
         return self._people[0][1].heap[0][1] if self._people else None

@@ -49,7 +49,7 @@ class Prefilter:
 
         With `coarse` it is quicker, and lets more jobs through.
         """
-        if not jobs or self._anywhere.is_full():
+        if not jobs:
             return []
         most = min(self.pool_state.free_gpus, self._devices(self.snapshot.ledger.available(team, self.pool)))
         jobs = self._anywhere.coarse_filter(jobs, max(0, most))
@@ -62,9 +62,7 @@ class Prefilter:
 
     def has_room(self, job: Job) -> bool:
         """Returns whether one job may fit in free capacity and under quota."""
-        fits = (
-            job.total_gpus <= self.pool_state.free_gpus and not self._anywhere.is_full() and self._anywhere.may_fit(job)
-        )
+        fits = job.total_gpus <= self.pool_state.free_gpus and self._anywhere.may_fit(job)
         is_allowed = fits and not self.snapshot.ledger.violation(job, self.pool)
         return is_allowed and bool(self._filter_by_reservation(job.tenant, [job]))
 
@@ -126,9 +124,6 @@ class _FreeCapacityFilter:
         self._window_starts = [*sorted(start for start in starts if start > admission.now), inf]
         self._reset()
 
-    def is_full(self) -> bool:
-        return self._open_until(self._window_starts[0]).is_full
-
     def coarse_filter(self, jobs: list[Job], most_gpus: float) -> list[Job]:
         """Returns the jobs of up to `most_gpus` GPUs whose largest role may fit."""
         slots = self._open_until(self._window_starts[0])
@@ -173,12 +168,6 @@ class _SlotCounts(dict[WorkerShape, int]):
 
     def __init__(self, admission: Admission, avoid: Collection[Host], until: float) -> None:
         self.admission, self.avoid, self.until = admission, avoid, until
-
-    @cached_property
-    def is_full(self) -> bool:
-        """Whether no waiting job's worker fits, as when a pool's last free GPUs have no CPU beside them."""
-        free = self.admission.pool_state.free_gpus
-        return not any(self[shape] for shape in self.admission.snapshot.minimal_shapes if shape.gpus <= free)
 
     def __missing__(self, shape: WorkerShape) -> int:
         slots = 0

@@ -16,11 +16,10 @@ from scheduling.engine.queue.ordering import TeamQueue, in_fair_order
 from scheduling.engine.queue.prefilter import Prefilter
 from scheduling.engine.queue.skipped import SkippedJobs
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.tuning import SKIP_WORK, SKIPS_BETWEEN_FILTERS, TURN_WORK, WIDE_SEARCH
+from scheduling.engine.tuning import SCAN_WORK, TURN_WORK, WIDE_SEARCH
 from scheduling.engine.types import Job
 
-# Filters a team's jobs to those that might be admitted. The flag asks for a quicker, coarser test.
-Filter = Callable[[str, bool, list[Job]], list[Job]]
+Filter = Callable[[str, list[Job]], list[Job]]  # quickly drops many of a team's jobs that cannot be admitted
 # Tries to admit a job to a pool. The number is the breadth of its search for victims, or 0 for none.
 TryJob = Callable[[Job, str, int], Start | Claim | None]
 Decisions = Iterator[Start | Claim]  # the caller applies each before it asks for the next
@@ -62,9 +61,9 @@ class QueuePass:
         admission, prefilter, budgets = self.admission, self.prefilter, self.guaranteed
         may_search = budgets.searches.allows
 
-        def keep(team: str, coarse: bool, jobs: list[Job]) -> list[Job]:
+        def keep(team: str, jobs: list[Job]) -> list[Job]:
             jobs = prefilter.filter_guaranteed(team, jobs)
-            return jobs if not jobs or may_search(team) else prefilter.with_room(team, jobs, coarse=coarse)
+            return jobs if not jobs or may_search(team) else prefilter.with_room(team, jobs, coarse=True)
 
         def is_eligible(job: Job) -> bool:
             return admission.is_within_guarantee(job) and (may_search(job.tenant) or prefilter.has_room(job))
@@ -79,16 +78,16 @@ class QueuePass:
         admission, prefilter, budgets = self.admission, self.prefilter, self.borrowers
         may_search, since = budgets.searches.allows, admission.searches_if_queued_since
 
-        def with_room_or_due(team: str, coarse: bool, jobs: list[Job]) -> list[Job]:
+        def with_room_or_due(team: str, jobs: list[Job], *, coarse: bool = False) -> list[Job]:
             if since == -inf:
                 return jobs
             ids = {job.id for job in prefilter.with_room(team, jobs, coarse=coarse)}
             return [job for job in jobs if job.queued_at >= since or job.id in ids]
 
-        def keep(team: str, coarse: bool, jobs: list[Job]) -> list[Job]:
+        def keep(team: str, jobs: list[Job]) -> list[Job]:
             if any(job.queued_at >= since for job in jobs) and may_search(team):
-                return with_room_or_due(team, coarse, jobs)
-            return prefilter.with_room(team, jobs, coarse=coarse)
+                return with_room_or_due(team, jobs, coarse=True)
+            return prefilter.with_room(team, jobs, coarse=True)
 
         def may_fit(job: Job) -> bool:
             if prefilter.has_room(job):
@@ -106,7 +105,7 @@ class QueuePass:
 
         yield from self._admit_in_order(self.heads.values(), keep, is_eligible, budgets)
         if teams := budgets.refused_teams():
-            turns = budgets.skipped.turns(teams, lambda team: with_room_or_due(team, False, self.heads[team]))
+            turns = budgets.skipped.turns(teams, lambda team: with_room_or_due(team, self.heads[team]))
             yield from self._admit_out_of_order(turns, may_fit, budgets)
 
     def wide_search(self) -> Decisions:
@@ -176,7 +175,7 @@ class _FilteredQueue(TeamQueue):
         budgets: PhaseBudgets,
     ) -> None:
         self.prefilter, self.budgets = partial(keep, _team(heads)), budgets
-        self.skips_to_next_filter, self.was_filtered = 0, False
+        self.was_filtered = False
 
         def may_have_turn(job: Job) -> bool:
             return budgets.placements(job).allows(job.tenant) and eligible(job)
@@ -185,13 +184,10 @@ class _FilteredQueue(TeamQueue):
 
     def on_skip(self, job: Job) -> None:
         budget = self.budgets.placements(job)
-        self.skips_to_next_filter -= 1
         if not budget.allows(self.team):
             self.keep(lambda jobs: [other for other in jobs if self.budgets.placements(other) is not budget])
-        elif self.skips_to_next_filter < 0:
-            # Free GPUs usually run out before most of a long queue is reached, so the first filter is the coarse one.
-            self.keep(partial(self.prefilter, not self.was_filtered))
+        elif not self.was_filtered:
+            self.keep(self.prefilter)
             self.was_filtered = True
-            self.skips_to_next_filter = int(self.count() * SKIPS_BETWEEN_FILTERS)
         else:
-            budget.spend(self.team, SKIP_WORK)
+            budget.spend(self.team, SCAN_WORK)

@@ -20,7 +20,7 @@ from scheduling.engine.queue.reserved_nodes import expected_end, nodes_to_reserv
 from scheduling.engine.state.hosts import Host
 from scheduling.engine.state.quota import ACROSS_POOLS, Account, QuotaRule, QuotaViolation
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.engine.tuning import MIN_OVERDUE_JOBS, Tuning
+from scheduling.engine.tuning import Tuning
 from scheduling.engine.types import Job
 
 
@@ -138,7 +138,7 @@ def overdue(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str] | No
     A team's jobs of one tier go in turn, so that one person's backlog does not get every reservation.
     """
     by_team = snapshot.team_heads[pool]
-    most = snapshot.tuning.sample_size(len(snapshot.queues), MIN_OVERDUE_JOBS)
+    most = snapshot.tuning.sample_size(len(snapshot.queues), least=1)
     jobs: list[Job] = []
     for heads in filter(None, by_team.values() if teams is None else map(by_team.get, teams)):
         jobs += heads if len(heads) <= most else _longest_waiting(snapshot, pool, now, heads, most)

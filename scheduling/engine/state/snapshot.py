@@ -23,7 +23,7 @@ from scheduling.engine.state.quota import Ledger
 from scheduling.engine.state.shares import Excess
 from scheduling.engine.stop_times import ASSUMED_TIMES, StopTimes, TeamStopTimes
 from scheduling.engine.tuning import DEFAULT_TUNING, Tuning
-from scheduling.engine.types import NO_POOL, Hold, Job, Node, Pool, Run, Tenant, WorkerShape
+from scheduling.engine.types import NO_POOL, Hold, Job, Node, Pool, Run, Tenant
 
 SENIORITY = attrgetter("seniority")
 
@@ -65,10 +65,7 @@ class Snapshot:
         self.queues: dict[tuple[str, Hashable], list[Job]] = {}  # the same jobs by team and shape, oldest first
         # The oldest of each shape, by pool and team, in order of seniority.
         self.team_heads: dict[str, dict[str, list[Job]]] = defaultdict(partial(defaultdict, list))
-        # Over all jobs that have ever waited: the smallest coarse shapes, and the lowest priority that cannot borrow.
-        self.minimal_shapes: list[WorkerShape] = []
-        self._coarse_shapes: set[WorkerShape] = set()
-        self.lowest_non_borrowing_priority = inf
+        self.lowest_non_borrowing_priority = inf  # of all the jobs that have ever waited
         self.runs: dict[int, Run] = {}
         # From here to `holds`, the indexes leave out the runs that are stopping.
         self.spread_out: dict[int, Run] = {}  # gangs that span more domains than they need
@@ -182,7 +179,7 @@ class Snapshot:
         for job in map(Job.smallest, jobs):
             self.waiting[job.id] = job
             self.queues.setdefault(self._queue_key(job), []).append(job)
-            self._index_shape(job)
+            self._index_tier(job)
         self.team_heads.clear()
         for queue in self.queues.values():
             if len(queue) > 1:
@@ -316,14 +313,7 @@ class Snapshot:
     def _queue_key(self, job: Job) -> tuple[str, Hashable]:
         return job.tenant, (job.shape, job.interruptions < self.tuning.backfill_interruptions)
 
-    def _index_shape(self, job: Job) -> None:
-        if job.pools and (shape := job.coarse_shape) not in self._coarse_shapes:
-            self._coarse_shapes.add(shape)
-            if not any(_requests_no_more(other, shape) for other in self.minimal_shapes):
-                self.minimal_shapes = [
-                    shape,
-                    *(other for other in self.minimal_shapes if not _requests_no_more(shape, other)),
-                ]
+    def _index_tier(self, job: Job) -> None:
         if not job.tier.can_borrow:
             self.lowest_non_borrowing_priority = min(self.lowest_non_borrowing_priority, job.tier.priority)
 
@@ -334,7 +324,7 @@ class Snapshot:
         before = queue[0] if queue else None
         if sign > 0:
             insort(queue, job, key=fifo_key)
-            self._index_shape(job)
+            self._index_tier(job)
         elif len(queue) > 1:
             del queue[bisect_left(queue, fifo_key(job), key=fifo_key)]
         else:
@@ -403,11 +393,6 @@ class Snapshot:
 
     def _charge(self, subject: tuple[Job, str], sign: int) -> None:
         self.ledger.charge(*subject, sign)
-
-
-def _requests_no_more(one: WorkerShape, other: WorkerShape) -> bool:
-    """Returns whether the first coarse shape fits wherever the other does, and differs only in CPU and memory."""
-    return one.cpu <= other.cpu and one.memory <= other.memory and (one.gpus, *one[3:]) == (other.gpus, *other[3:])
 
 
 def _put(index: dict[int, Any], key: int, entry: object, sign: int) -> None:

@@ -77,6 +77,35 @@ def test_more_hopeless_jobs_add_only_the_work_of_reading_them(flood):
         assert (work[1][step] - work[0][step]) / 350 < 1500, step  # one search or packing is over 10,000 calls
 
 
+def random_flood(cluster, chance, number):
+    """Queues jobs of one random kind, no two of them alike, which the hostile team's guarantee may or may not cover."""
+    workers, gpus, roles = chance.choice([8, 8, 40]), chance.choice([1, 2, 4]), chance.choice([1, 1, 3])
+    waited, names = chance.choice([1, 30 * HOUR]), [node.name for node in cluster.nodes]
+    has_selector, has_toleration, is_elastic = (chance.random() < 0.5 for _ in range(3))
+    for each in range(number):
+        job = cluster.job(cluster.hostile[0], 1, 1, NOW - waited, level=BLOCK, required=True)
+        role = Role("role", workers // roles, Resources(gpus=gpus, cpu=1000 + each))
+        role = replace(role, nodes=frozenset(chance.sample(names, 12))) if has_selector else role
+        role = replace(role, tolerations=frozenset([f"taint-{each}"])) if has_toleration else role
+        all_roles = tuple(replace(role, name=f"role-{index}") for index in range(roles))
+        fewest = roles * role.count - 1 if is_elastic else None
+        cluster.waiting.append(replace(job, roles=dict.fromkeys(job.pools, all_roles), min_workers=fewest))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_hostile_teams_jobs_cost_only_their_reading_and_delay_no_guarantee(seed):
+    calls = []
+    for number in (100, 500):
+        cluster = CrowdedCluster(16)
+        cluster.tuning = Tuning(search_work=1000)
+        random_flood(cluster, Random(seed), number)
+        owner = cluster.submit("owner", 1, 1)
+        cycles, made = calls_made(cycles_until_held, cluster, [owner], 1)
+        assert cycles == 1
+        calls.append(made)
+    assert (calls[1] - calls[0]) / 400 < 200  # a search is thousands of calls
+
+
 def test_a_flood_of_jobs_without_gpus_starts_over_several_cycles():
     cluster = CrowdedCluster(32)
     cluster.tuning = Tuning(search_work=1000)
