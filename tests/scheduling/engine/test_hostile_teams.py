@@ -99,7 +99,7 @@ def test_a_hostile_teams_jobs_cost_only_their_reading_and_delay_no_guarantee(see
         cluster = CrowdedCluster(16)
         cluster.tuning = Tuning(search_work=1000)
         random_flood(cluster, Random(seed), number)
-        owner = cluster.submit("owner", 1, 1)
+        owner = cluster.submit("owner", 1, 8)  # no smaller than the flood's jobs, and so behind them
         cycles, made = calls_made(cycles_until_held, cluster, [owner], 1)
         assert cycles == 1
         calls.append(made)
