@@ -214,7 +214,7 @@ def deferral_reason(admission: Admission, job: Job, nodes: tuple[str, ...]) -> R
     if reservation:
         first = reservation.job
         text = (
-            f"The room that it would take is reserved for an older job of {pluralize(first.total_gpus, 'GPU')} in "
+            f"The room that it would take is reserved for a job of {pluralize(first.total_gpus, 'GPU')} in "
             f"{first.tenant}. A job that saves on notice, or has a short enough time limit, may fill in."
         )
         return Reason("reserved", text, {"reserved_gpus": first.total_gpus})

@@ -162,9 +162,27 @@ def _overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
     """Returns the time from which the job may have a reservation."""
     pool_state = snapshot.pool_states[pool]
     threshold = pool_state.pool.starvation_threshold
-    if pool_state.devices(job) > pool_state.max_node_gpus:
+    if pool_state.devices(job) > pool_state.max_node_gpus or _is_owed_a_turn(snapshot, job, pool):
         threshold = min(threshold, snapshot.tuning.gang_starvation_threshold)
     return max(job.queued_at + threshold, job.not_before or 0)
+
+
+def _is_owed_a_turn(snapshot: Snapshot, job: Job, pool: str) -> bool:
+    """Returns whether a job of several GPUs would leave its owner's recent use no higher than what a teammate holds.
+
+    Its turn comes first, but that teammate's smaller jobs would take each GPU as it came free.
+    """
+    if job.total_gpus <= 1:
+        return False
+    team = snapshot.ledger.account(job, pool)
+    return team.recent_use(job.owner) + snapshot.pool_states[pool].charge(job) <= max(
+        team.by_person.values(), default=0
+    )
+
+
+def _may_reserve_without_end(snapshot: Snapshot, job: Job, pool: str, now: float) -> bool:
+    """Returns whether an overdue job may reserve nodes though no time limits say when they will be free."""
+    return is_starving(job, snapshot.pool_states[pool], now) or _is_owed_a_turn(snapshot, job, pool)
 
 
 def _longest_waiting(snapshot: Snapshot, pool: str, now: float, heads: list[Job], most: int) -> Iterable[Job]:
@@ -199,8 +217,7 @@ def _guarantee_in_use(snapshot: Snapshot, job: Job, pool: str, now: float) -> Qu
 def _may_reserve(snapshot: Snapshot, pool: str, now: float, teams: Iterable[str]) -> Iterator[Job]:
     """Yields these teams' overdue jobs that may reserve nodes. A job without GPUs may not, as GPUs would stand idle."""
     for job in overdue(snapshot, pool, now, teams):
-        # Until it is starving, a job reserves only if time limits say when the nodes will be free.
-        is_due = job.total_gpus and (snapshot.runs_by_end_time or is_starving(job, snapshot.pool_states[pool], now))
+        is_due = job.total_gpus and (snapshot.runs_by_end_time or _may_reserve_without_end(snapshot, job, pool, now))
         if is_due and not snapshot.ledger.violation(job, pool):
             yield job
 
@@ -238,7 +255,7 @@ def _sample_candidates(jobs: Iterator[Job], snapshot: Snapshot, now: float) -> I
 
 def _is_too_new(snapshot: Snapshot, pool: str, now: float, job: Job) -> bool:
     """Returns whether quota would let the job start, but it has not waited long enough to reserve nodes."""
-    is_new = _overdue_at(snapshot, job, pool) > now or not is_starving(job, snapshot.pool_states[pool], now)
+    is_new = _overdue_at(snapshot, job, pool) > now or not _may_reserve_without_end(snapshot, job, pool, now)
     return is_new and job.total_gpus > 0 and not snapshot.ledger.violation(job, pool)
 
 
@@ -261,7 +278,7 @@ def _node_reservation(snapshot: Snapshot, job: Job, pool: str, now: float) -> Re
     if _first_open_pool(snapshot, job) != pool or (found := nodes_to_reserve(snapshot, job, pool, now)) is None:
         return None
     hosts, ready_at = found
-    if ready_at == inf and not is_starving(job, snapshot.pool_states[pool], now):
+    if ready_at == inf and not _may_reserve_without_end(snapshot, job, pool, now):
         return None
     return Reservation(job, ready_at, hosts)
 

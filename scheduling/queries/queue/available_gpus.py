@@ -157,7 +157,7 @@ class _Prober:
         admission = self.admission
         is_reserved = admission.blocking_node_reservation(larger) or admission.blocking_quota_reservation(larger)
         fits = is_reserved and not violation and place(self.snapshot, larger, self.pool, self.now)
-        return "a reservation for an older job" if fits else ""
+        return "a reservation for another job" if fits else ""
 
     def _reach(self) -> int:
         """Returns the most GPUs that the team could get from free nodes or by reclaim."""

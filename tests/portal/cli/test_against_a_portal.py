@@ -203,6 +203,8 @@ def test_tables_escape_control_characters_and_submit_and_cancel_are_idempotent(r
     assert json.loads(run("show", job_id, "--json").stdout)["spec"]["command"] == ["echo", "--json"]
     assert re.search(rf"^ *{job_id}  a\\x1b\[2J\\u202eb  vision", run("jobs", "--active", "--mine").stdout, re.M)
     assert re.search(r"^vision +h100 +0 +32 ", run("quota").stdout, re.MULTILINE)
+    assert "Cluster: lab. Pools: h100." in run("show", job_id).stdout
+    assert json.loads(run("show", job_id, "--json").stdout)["any_pool"] is True
 
     assert [job["id"] for job in json.loads(run("cancel", "-l", "run=9", "--json").stdout)] == [int(job_id)]
     assert run("cancel", job_id).exit_code == 0
@@ -249,3 +251,12 @@ def test_an_admin_cordons_nodes_and_dry_runs_maintenance(run, admin):
     assert "None is planned." in run("maintenance").output
     as_admin(*window)
     assert "scheduled" in run("maintenance").output
+
+
+def test_quota_says_when_a_hard_budget_has_taken_the_guarantee(run, admin):
+    quota, url = {"guaranteed": 0, "limit": 32}, "tenants/vision/quotas/h100/"
+    assert "no guarantee" not in run("quota").stderr
+    admin.put(url, quota | {"budget_hours": 0, "budget_hard": True})
+    warning = run("quota").stderr
+    admin.put(url, quota)
+    assert "vision has no guarantee in h100 for now: vision has spent its hard budget." in warning

@@ -51,6 +51,16 @@ def test_a_backlog_that_has_a_reservation_does_not_get_its_place_back(quota):
     assert start_of(story.through(5 * HOUR, step=30), "A-tom") == 5 * HOUR
 
 
+@pytest.mark.parametrize("quota", [(32, None), (0, None), (16, 16)], ids=["guaranteed", "borrowed", "limited"])
+@pytest.mark.parametrize("size", ["1x2", "1x8"])
+def test_a_teammates_stream_of_smaller_jobs_does_not_take_a_persons_turn(quota, size):
+    story = Story(racks(4), [team("A", *quota)])
+    for number in range(200):
+        story.submit(f"A{number}", "1x1", owner="pia", minutes=29 + number % 32)
+    story.at(1).submit("A-tom", size, owner="tom")
+    assert start_of(story.through(62), "A-tom") <= 60
+
+
 @pytest.mark.parametrize("limit", [None, 8])
 def test_a_larger_job_gets_the_reservation_ahead_of_a_teammates_older_backlog(limit):
     story = Story(racks(2 if limit else 1), [team("A", 8, limit, **PIA_HAS_USED_MORE)])
