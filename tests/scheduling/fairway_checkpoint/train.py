@@ -55,3 +55,4 @@ while step < STEPS:
 weights = torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
 print(f"rank {rank} ends with weights {hashlib.sha256(str(weights.tolist()).encode()).hexdigest()}", flush=True)
 dist.destroy_process_group()
+os._exit(0)  # Gloo's threads can outlive their group, and then abort Python's own shutdown

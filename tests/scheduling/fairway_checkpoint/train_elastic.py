@@ -50,7 +50,6 @@ while step < STEPS:
                 torch.save(state, path / "state.pt")
         checkpoints.stop()
 
-# Gloo aborts a process that exits while its threads run, and the model would keep them alive.
 dist.barrier()
-del model
 dist.destroy_process_group()
+os._exit(0)  # Gloo's threads can outlive their group, and then abort Python's own shutdown
