@@ -53,7 +53,7 @@ job:
   lease: Cancels the job unless it is renewed this often.
   concurrency_group: Cancels older jobs in the same group.
   exclusive: Gives each worker a whole node, and charges for it.
-  movable: Whether the job may be moved to make room.
+  movable: Whether the job may be moved or paused to make room.
   manifest: A [Kubernetes object](../user-guide/manifests.md) to run, or its YAML as text.
   companions: ConfigMaps, Secrets, claims and Services that go with the manifest.
   strict: Refuses a manifest that would lose any field.
@@ -99,11 +99,11 @@ pool:
   pod: Part of a pod template, applied to every GPU worker. All users can read it, except for credentials.
   size: The GPUs that guarantees may add up to. By default, all that are found.
   rate: The price of a GPU-hour from now on.
-  moves: Allows moving checkpointing jobs.
+  moves: Allows moving and pausing checkpointing jobs.
   fair_share_preemption: Lets light borrowers preempt heavy ones.
   idle_bars_borrowing: Stops a team from borrowing once a job of its own has idled for 10 minutes.
   rack_slowdown: How much longer a gang takes across racks, from 0 to 1.
-  starvation_threshold: How long smaller jobs may overtake a waiting job, from `1m` to `30d`.
+  starvation_threshold: How long smaller jobs may overtake a new job, from `1m` to `30d`.
   half_life: The age at which past use counts half, from `1m` to `30d`.
   mixes_teams: Lets teams share a time-sliced node.
   auto_layouts: Applies recommended layouts to idle nodes.

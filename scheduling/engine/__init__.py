@@ -41,6 +41,9 @@ For the queue:
     turn          one attempt to admit a waiting job
     hold          nodes and quota kept for an admitted job until its victims have left, like a nominated node
     reservation   nodes or quota kept for a job that has waited too long, which others may backfill, as in Slurm
+    starving      of a job: it has waited so long that it goes ahead of smaller ones, and may reserve nodes
+    long job      one of a node or more that has run for long. As a borrower it may be *paused* for a new job, and
+                  leaves some GPUs free as *headroom* when it resumes.
     work          operations counted against a cycle's budgets, which stand in for CPU time
 
 For preemption:

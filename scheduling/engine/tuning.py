@@ -18,17 +18,19 @@ class Tuning:
     # the pool or if running jobs' time limits say when the nodes will be free.
     gang_starvation_threshold: float = 20 * MINUTE
     guarantee_starvation_threshold: float = 24 * HOUR  # the wait after which a job reserves its team's guarantee
-    long_running_after: float = 7 * 24 * HOUR  # a job that has run this long is not about to end
 
-    # The cost of a stop, in seconds of each of the victim's GPUs. It grows with each stop that the job has had.
-    interruption: float = MINUTE  # the least that `interruption_growth` is applied to
-    interruption_growth: float = 2
+    # A job of a node or more becomes a *long job* after running for this long. `preemption/long_jobs.py` has the rules.
+    long_job_after: float = 30 * MINUTE
+    pause_lead: float = 0.1  # the share of the pool by which pausing may take a team ahead of the victim's
+    headroom: float = 0.03  # the share of the pool that a long job leaves free when it resumes on borrowed GPUs
+
+    # A stop costs each of the victim's GPUs this many more seconds, to the power of the stops that it has had. That is
+    # little for the first few, and nearly rules out a twelfth.
+    interruption_growth: float = 3
+    max_interruptions: int = 8  # a job that has been stopped this often is no longer paused, nor used to backfill
     owner_gpus: float = 4  # each job's owner is waiting for it, and their time counts as this many GPUs
-    # Penalties that rank victims, in seconds of each GPU: for a tier above the lowest, and for a job still inside its
-    # minimum run time. The owner of an evicted job also has to wait again.
-    higher_tier_penalty: float = 2 * MINUTE
-    min_run_penalty: float = 10 * MINUTE
-    wait_after_eviction: float = 15 * MINUTE
+    higher_tier_penalty: float = 2 * MINUTE  # of each GPU, for a victim whose tier is not the lowest
+    wait_after_eviction: float = 15 * MINUTE  # how long the owner of an evicted job is expected to wait again
     max_unsaved_work: float = 2 * HOUR  # more than this is never lost merely to shorten the queue
     # The penalty for putting an immovable job into a rack that could otherwise be cleared for a gang.
     fragmentation_penalty: float = 3 * HOUR
@@ -41,12 +43,9 @@ class Tuning:
     spread_if_saves: float = HOUR
     spread_if_periodic: float = 6 * HOUR
     spread_if_fixed: float = 96 * HOUR
-    consolidation_horizon: float = 2 * HOUR  # a running gang is expected to go on for this long, plus its age
+    consolidation_horizon: float = 2 * HOUR  # a running gang is expected to go on for this long, plus its run time
 
-    # A job may backfill reserved nodes if its time limit is this short, or if it saves on notice and has been stopped
-    # fewer times than this.
-    backfill_horizon: float = HOUR
-    backfill_interruptions: int = 4
+    backfill_horizon: float = HOUR  # a job whose time limit is this short may backfill any reserved nodes
 
     # How long before maintenance a job with no time limit is kept off a node.
     maintenance_lead: float = 24 * HOUR
@@ -88,6 +87,7 @@ WIDE_SEARCH = 8  # the most candidate nodes, as a multiple of the usual number
 # The queue.
 MAX_TREE_DEPTH = 5  # of tenants
 STARVING_AT_ONCE = 1 / 2  # a job that needs this share of its pool does not wait for the starvation threshold
+MAX_STARVATION_FACTOR = 6  # a job that has run before waits up to this many times the threshold
 UNKNOWN_WAIT = 1e9  # ranks a node whose jobs have no time limits after any whose end is known
 ROUNDING = 1e-6  # of sums of slices
 
@@ -103,7 +103,7 @@ SIMULATIONS = 6  # for each round of pricing
 PRICING_ROUNDS = 4  # each round leaves out the victims that made the last one infeasible
 MIN_CANDIDATE_DOMAINS = 2
 LAST_RESORT_PRICE = 1e16  # higher than any real cost, for a victim that is taken only if nothing else will do
-MAX_COUNTED_INTERRUPTIONS = 40  # keeps the power finite
+MAX_COUNTED_INTERRUPTIONS = 25  # keeps a cost below that price
 
 # Estimates and causes.
 MAX_ESTIMATE_STEPS = 60  # cycles that one estimate may simulate

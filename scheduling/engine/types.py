@@ -292,6 +292,7 @@ class Job:
     save_time: float | None = None  # as measured
     restore_time: float | None = None
     interruptions: int = 0  # its earlier stops that were not its own fault
+    run_time: float = 0  # of its earlier attempts
     submitted_at: float = 0  # its place in the queue, which it keeps when stopped
     queued_at: float = 0  # when its present wait began
     not_before: float | None = None  # the end of its back-off
@@ -418,7 +419,7 @@ class Job:
 # Every other field of a job is part of its `shape`, so a new one is too unless it is named here.
 _NOT_IN_SHAPE = (
     *("tenant", "tier", "roles", "exclusive", "needs"),  # these count through its queue, tier's name and worker shapes
-    *("id", "submitted_at", "queued_at", "not_before", "interruptions", "save_time", "restore_time"),
+    *("id", "submitted_at", "queued_at", "not_before", "interruptions", "run_time", "save_time", "restore_time"),
     "prefers",
 )
 _get_shape_fields = attrgetter(*(each.name for each in fields(Job) if each.init and each.name not in _NOT_IN_SHAPE))
@@ -455,6 +456,12 @@ class Run:
     def job_on_restart(self) -> Job:
         """The job as it would start again, which is the size that a move must find room for."""
         return self.as_queued or self.job
+
+    def job_once_stopped(self, now: float) -> Job:
+        """Returns the job as it is queued again if this attempt is interrupted, and ends now."""
+        job = self.job_on_restart
+        run_time = job.run_time + now - self.started_at
+        return replace(job, queued_at=now, interruptions=job.interruptions + 1, run_time=run_time)
 
 
 @dataclass(frozen=True, slots=True)

@@ -210,6 +210,7 @@ class _Runner:
         self.jobs[job_id] = replace(
             job,
             interruptions=job.interruptions + 1,
+            run_time=job.run_time + self.now - attempt.start_s,
             queued_at=self.now,
             save_time=attempt.job.save_s,
             restore_time=attempt.job.restore_s if job_id in self.done else None,

@@ -7,15 +7,15 @@ second applies the `_Conditions` in the cluster, which can change without any wr
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet, Sum
 from django.utils import timezone
 
 from scheduling.engine import types
 from scheduling.engine.state.snapshot import Snapshot
-from scheduling.models import FailedSave, Job
+from scheduling.models import Attempt, FailedSave, Job
 from scheduling.pods.job_fields import ENGINE, LARGE, list_fields
 from scheduling.snapshot.cache import CachedRows, find_changed_keys
 from scheduling.snapshot.flavor_pools import split_flavor
@@ -132,15 +132,23 @@ def _load_rows(
     rows: QuerySet[Job], cluster: Cluster, planner: RolePlanner, sizings: Mapping[int, TeamSizing]
 ) -> Iterator[tuple[int, _StoredJob]]:
     # Not the caller's teams, which were read before the change log was.
-    tiers, teams = Tier.objects.in_bulk(), get_tenants()
+    tiers, teams, run_times = Tier.objects.in_bulk(), get_tenants(), cache(partial(_load_run_times, rows))
     for row in rows.only(*COLUMNS).iterator(ROWS_IN_MEMORY):
         row.tier, row.tenant = tiers.get(row.tier_id) or row.tier, teams.get(row.tenant_id) or row.tenant
         row.cluster, demand, pools = cluster, get_demand(row), tuple(row.pools)
         roles = planner.roles(demand, pools, sizings.get(row.tenant_id) or planner.team_sizing(row.tenant))
-        job, slice_request = _build_job(row, roles), row if row.wants_slices else None
+        job = _build_job(row, roles, run_time=run_times().get(row.pk, 0) if row.requeued_at else 0)
+        slice_request = row if row.wants_slices else None
         for name in LARGE_COLUMNS:
             delattr(row, name)
         yield row.pk, _StoredJob(job, row.tenant_id, row.image, demand, pools, row.preflight, slice_request)
+
+
+def _load_run_times(rows: QuerySet[Job]) -> dict[int, float]:
+    """Returns the seconds that each job's ended attempts took. Ending an attempt writes its job's row too."""
+    ended = Attempt.objects.filter(job__in=rows.exclude(requeued_at=None), ended_at__isnull=False)
+    totals = ended.order_by().values_list("job").annotate(total=Sum(F("ended_at") - F("started_at")))
+    return {pk: total.total_seconds() for pk, total in totals}
 
 
 def _apply_preflight(
@@ -189,7 +197,7 @@ def to_engine_job(
     return _apply_preflight(planned, planner, demand, flavors, sizing, findings, _blocked_until(timezone.now()))
 
 
-def _build_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.Job:
+def _build_job(job: Job, roles: Roles, failed_to_save: bool = False, run_time: float = 0) -> types.Job:
     levels = job.cluster.levels if job.topology else ()
     level = levels.index(job.topology["level"]) if job.topology and job.topology["level"] in levels else None
     return types.Job(
@@ -209,6 +217,7 @@ def _build_job(job: Job, roles: Roles, failed_to_save: bool = False) -> types.Jo
         save_time=job.save_s,
         restore_time=job.restore_s,
         interruptions=job.interruptions,
+        run_time=run_time,
         submitted_at=job.eligible_at.timestamp(),
         queued_at=(job.requeued_at or job.eligible_at).timestamp(),
         not_before=job.not_before.timestamp() if job.not_before else None,

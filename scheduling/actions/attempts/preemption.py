@@ -21,7 +21,7 @@ from tenants.models import Pool
 PREEMPTION_MESSAGES = {
     PreemptionReason.RECLAIM: "Reclaimed: it was borrowing, and {team} needed {gpus} of its guarantee.",
     PreemptionReason.TIER: "Preempted for a job of {gpus} in a higher tier of its own team.",
-    PreemptionReason.FAIR_SHARE: "Preempted for fair share: {team}, which had borrowed less, needed {gpus}.",
+    PreemptionReason.FAIR_SHARE: "Preempted for fair share: it was borrowing, and it was {team}'s turn for {gpus}.",
     PreemptionReason.BUDGET: "Preempted: past a hard budget its team has no guarantee, and {team} needed {gpus}.",
     PreemptionReason.BACKFILL: "It was filling in for a job of {gpus} in {team}, which can now start.",
     PreemptionReason.MOVE: "Moved to make room for a job of {gpus} in {team}, with a new place held for it.",

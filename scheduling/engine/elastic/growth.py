@@ -59,7 +59,7 @@ def _gain(snapshot: Snapshot, run: Run, larger: Job, nodes: tuple[str, ...], now
     # A checkpoint that is overdue, as it is in a job that saves every so many steps and has shrunk, may come at once.
     if run.job.total_gpus * unsaved > faster * max(0, (run.job.checkpoint_every or 0) - unsaved):
         return 0
-    remaining = tuning.consolidation_horizon + age
+    remaining = tuning.consolidation_horizon + run.job.run_time + age
     if run.job.time_limit:
         remaining = min(remaining, run.job.time_limit - age)
     return faster * remaining - stop_cost(run, now, tuning)

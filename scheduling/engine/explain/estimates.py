@@ -9,7 +9,7 @@ from statistics import median
 
 from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Start
-from scheduling.engine.preemption.cost import locality_wait, stop_cost
+from scheduling.engine.preemption.cost import locality_wait, starvation_threshold, stop_cost
 from scheduling.engine.queue.reserved_nodes import expected_end
 from scheduling.engine.state.snapshot import Snapshot, fifo_key
 from scheduling.engine.tuning import (
@@ -96,9 +96,7 @@ def _simulate_starts(
                 if leaves_at.pop(run.job.id, None) is None:
                     snapshot.remove_run(run)
                 else:
-                    snapshot.requeue(
-                        replace(run.job_on_restart, queued_at=now, interruptions=run.job.interruptions + 1)
-                    )
+                    snapshot.requeue(run.job_once_stopped(now))
             _save_when_due(snapshot, now)
     return starts
 
@@ -160,7 +158,7 @@ def _chances_to_preempt(snapshot: Snapshot, jobs: list[Job]) -> Iterator[float]:
             if run.job.tier.priority < job.tier.priority:
                 yield run.started_at + run.job.tier.min_run
                 yield run.saved_at + (run.job.checkpoint_every or 0)
-                yield job.queued_at + snapshot.pool_states[run.pool].pool.starvation_threshold
+                yield job.queued_at + starvation_threshold(job, snapshot.pool_states[run.pool].pool)
                 yield job.queued_at + stop_cost(run, run.saved_at, tuning) / (job.total_gpus + tuning.owner_gpus) + 1
 
 

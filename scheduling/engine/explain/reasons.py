@@ -11,7 +11,7 @@ from scheduling.engine.explain.shortage import layout_shortage, shortage_reason
 from scheduling.engine.explain.wording import Reason, format_duration, has_roles, pluralize, unit_of
 from scheduling.engine.placement.fit import place
 from scheduling.engine.placement.topology import spread
-from scheduling.engine.preemption.cost import locality_wait
+from scheduling.engine.preemption.cost import locality_wait, starvation_threshold
 from scheduling.engine.queue.admission import Admission
 from scheduling.engine.queue.budget import Budget
 from scheduling.engine.state.quota import IN_NAMESPACE, QuotaRule, QuotaViolation
@@ -110,10 +110,10 @@ class Explainer:
         return all(infeasibility_in_pool(self.snapshot, job, pool) for pool in job.pools)
 
     def _in_pool(self, job: Job, pool: str) -> PoolReason:
-        # A gang's reason can depend on how long it has waited.
+        # The reason of a gang, or of a job that has run before, can depend on how long it has waited.
         alike = (
             job.id
-            if job.not_before or job.workers > 1
+            if job.not_before or job.workers > 1 or job.run_time
             else (job.tenant, job.shape, job.interruptions, self._is_new(job))
         )
         if (found := self._findings.get((pool, alike))) is None:
@@ -205,7 +205,7 @@ def quota_reason(violation: QuotaViolation, pool: str) -> Reason:
 
 
 def deferral_reason(admission: Admission, job: Job, nodes: tuple[str, ...]) -> Reason:
-    """Returns why a job that fits on these nodes still waits: for a reservation, or for a closer placement."""
+    """Returns why a job that fits on these nodes still waits: for a reservation, headroom or a closer placement."""
     snapshot, pool_state, now = admission.snapshot, admission.pool_state, admission.now
     reservation = admission.blocking_quota_reservation(job)
     if reservation is None and (reserved := admission.blocking_node_reservation(job)):
@@ -218,6 +218,13 @@ def deferral_reason(admission: Admission, job: Job, nodes: tuple[str, ...]) -> R
             f"{first.tenant}. A job that saves on notice, or has a short enough time limit, may fill in."
         )
         return Reason("reserved", text, {"reserved_gpus": first.total_gpus})
+    if admission.lacks_headroom(job):
+        minutes = max(1, round((job.queued_at + starvation_threshold(job, pool_state.pool) - now) / 60))
+        text = (
+            f"It would borrow the last free GPUs in {pool_state.quota_pool}, which are kept for new jobs, and so "
+            f"would soon be stopped again. It leaves them free for up to {format_duration(60 * minutes)} more."
+        )
+        return Reason("headroom", text, {"minutes": minutes})
     pool, levels = pool_state.pool, spread(pool_state, job, nodes)
     minutes = max(1, round((job.queued_at + locality_wait(job, pool, levels, snapshot.tuning) - now) / 60))
     percent = round(100 * pool.slowdown(levels))

@@ -133,7 +133,7 @@ class CandidateFinder:
         """Sorts the pool's runs, and those of any flavor whose ids are in `also`, by their cost for each worker."""
         runs = [run for run in dict.fromkeys(runs) if run.pool == self.pool or run.job.id in also]
         lowest, tuning = min((run.job.tier.priority for run in runs), default=0), self.snapshot.tuning
-        prices = (eviction_price(run, stop_cost(run, self.now, tuning), self.now, lowest, tuning) for run in runs)
+        prices = (eviction_price(run, stop_cost(run, self.now, tuning), lowest, tuning) for run in runs)
         return sorted((price / run.job.workers, run.job.id, run) for price, run in zip(prices, runs, strict=True))
 
 

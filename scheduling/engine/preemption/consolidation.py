@@ -21,7 +21,7 @@ def consolidate(snapshot: Snapshot, run: Run, now: float, avoid: Collection[Host
     if not is_movable(job, pool_state.pool) or age < max(job.tier.min_run, 1):
         return None
     # Run times have a long tail: the longer a job has run, the longer it is likely to go on.
-    remaining = tuning.consolidation_horizon + age
+    remaining = tuning.consolidation_horizon + job.run_time + age
     if job.time_limit:
         remaining = min(remaining, job.time_limit - age)
     slowdown = pool_state.pool.slowdown(spread(pool_state, job, run.nodes))

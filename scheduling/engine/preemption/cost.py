@@ -1,7 +1,7 @@
 """The costs of stopping a job, spreading a gang and waiting. All are in GPU-seconds, so that they can be compared."""
 
 from scheduling.engine.state.pools import PoolState
-from scheduling.engine.tuning import MAX_COUNTED_INTERRUPTIONS, STARVING_AT_ONCE, Tuning
+from scheduling.engine.tuning import MAX_COUNTED_INTERRUPTIONS, MAX_STARVATION_FACTOR, STARVING_AT_ONCE, Tuning
 from scheduling.engine.types import Job, Pool, Run
 
 
@@ -12,12 +12,9 @@ def unsaved_work(run: Run, now: float) -> float:
 
 def stop_cost(run: Run, now: float, tuning: Tuning) -> float:
     """Returns what stopping the run now costs: unsaved work, a save and a restore, and more for each earlier stop."""
-    job, save, restore = run.job, run.save_time, run.restore_time
-    seconds = unsaved_work(run, now) + save + restore
-    if job.interruptions:
-        growth = tuning.interruption_growth ** min(job.interruptions, MAX_COUNTED_INTERRUPTIONS)
-        seconds += max(tuning.interruption, save + restore) * (growth - 1)
-    return (job.total_gpus + tuning.owner_gpus) * seconds
+    for_earlier_stops = tuning.interruption_growth ** min(run.job.interruptions, MAX_COUNTED_INTERRUPTIONS) - 1
+    seconds = unsaved_work(run, now) + run.save_time + run.restore_time + for_earlier_stops
+    return (run.job.total_gpus + tuning.owner_gpus) * seconds
 
 
 def locality_wait(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
@@ -41,6 +38,7 @@ def spread_cost(job: Job, pool: Pool, spread: int, tuning: Tuning) -> float:
         duration = tuning.spread_if_fixed
     else:
         duration = tuning.spread_if_saves if job.saves_on_notice else tuning.spread_if_periodic
+        duration = min(duration + job.run_time, tuning.spread_if_fixed)
     return job.total_gpus * pool.slowdown(spread) * min(duration, job.time_limit or duration)
 
 
@@ -49,10 +47,18 @@ def allowance(job: Job, now: float, tuning: Tuning) -> float:
     return (job.total_gpus + tuning.owner_gpus) * max(tuning.allowance, now - job.queued_at)
 
 
+def starvation_threshold(job: Job, pool: Pool) -> float:
+    """Returns the wait after which the job is starving: the pool's threshold, plus the time that the job has run.
+
+    Room that is cleared for a job which runs for days is lost to the many that would each need it for minutes.
+    """
+    return min(pool.starvation_threshold + job.run_time, MAX_STARVATION_FACTOR * pool.starvation_threshold)
+
+
 def is_starving(job: Job, pool_state: PoolState, now: float) -> bool:
     """Returns whether the job has waited long enough, or is large enough, to reserve nodes and preempt at a high cost.
 
     Other jobs may not, because in a large pool they mostly start without it.
     """
-    has_waited = now - job.queued_at >= pool_state.pool.starvation_threshold
+    has_waited = now - job.queued_at >= starvation_threshold(job, pool_state.pool)
     return has_waited or pool_state.devices(job) >= STARVING_AT_ONCE * pool_state.total.gpus

@@ -5,6 +5,7 @@ from math import inf
 
 from scheduling.engine.decisions import PreemptionReason, Stop
 from scheduling.engine.preemption.cost import is_starving, unsaved_work
+from scheduling.engine.preemption.long_jobs import can_be_paused, is_long_job
 from scheduling.engine.state.quota import Account
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.types import Job, Run, Tier
@@ -28,8 +29,12 @@ class PreemptionPolicy:
         self.snapshot, self.preemptor, self.pool, self.now = snapshot, preemptor, pool, now
         self.accounts = snapshot.ledger.accounts[pool]
         self.team = self.accounts[preemptor.tenant]
-        self.wanted = snapshot.pool_states[pool].charge(preemptor)
-        self.fair_share = snapshot.pool_states[pool].pool.fair_share_preemption
+        self.pool_state = snapshot.pool_states[pool]
+        self.wanted = self.pool_state.charge(preemptor)
+        self.evens_out_shares = self.pool_state.pool.fair_share_preemption
+        is_queued = preemptor.id in snapshot.waiting  # a job that is growing is not, and pauses nobody
+        self._may_pause = is_queued and not is_long_job(preemptor, self.pool_state, snapshot.tuning)
+        self.fair_share = self.evens_out_shares or self._may_pause
         self.is_guaranteed = snapshot.ledger.within_guarantee(preemptor, pool)
         self._may_reclaim = self.is_guaranteed or snapshot.ledger.covers_requests(preemptor, pool)
         self.oversized: dict[int, Run] = {}  # by job, the runs that are reclaimed from as a last resort
@@ -41,7 +46,7 @@ class PreemptionPolicy:
         would_fit = (
             not self.team.borrowed and self.team.used - self.lower_tier_gpus + self.wanted <= self.team.guaranteed
         )
-        is_urgent = self.is_guaranteed or is_starving(preemptor, snapshot.pool_states[pool], now)
+        is_urgent = self.is_guaranteed or is_starving(preemptor, self.pool_state, now)
         self._fits_without_lower_tiers = would_fit and is_urgent and self._may_reclaim
         over_budget = () if self.team.is_over_budget else snapshot.ledger.over_budget[pool]
         self._has_victims_over_budget = any(team.runs for team in over_budget)
@@ -98,7 +103,7 @@ class PreemptionPolicy:
     def could_free(self, gpus: int) -> bool:
         """Returns False if the possible victims certainly have fewer GPUs than this. It is quicker than a search."""
         return (
-            self.lower_tier_gpus >= gpus * self.snapshot.pool_states[self.pool].pool.cost
+            self.lower_tier_gpus >= gpus * self.pool_state.pool.cost
             or self.may_take_from_others()
             or bool(self.snapshot.backfilling.get(self.preemptor.id))
         )
@@ -121,9 +126,11 @@ class PreemptionPolicy:
         return self._could_stay_within_guarantee() and not all(map(self._stays_within_guarantee, self.team.path))
 
     def is_fair(self, victim: Run) -> bool:
-        """Returns whether, with all victims gone, the preemptor's branch borrows no more than the victim's."""
-        ours, theirs = self._branches(self.accounts[victim.job.tenant])
-        return self._share(ours, self.wanted) <= self._share(theirs, 0)
+        """Returns whether a stop for fair share is still allowed once all the victims have gone."""
+        ours, theirs = self._branches(team := self.accounts[victim.job.tenant])
+        if self.evens_out_shares and self._share(ours, self.wanted) <= self._share(theirs, 0):
+            return True
+        return self._could_pause(victim, team, 0)
 
     def branch_past_guarantee(self, stops: Iterable[Stop]) -> Account | None:
         """Returns a tenant that these stops reclaim GPUs for, but that would still end up over its guarantee."""
@@ -148,7 +155,7 @@ class PreemptionPolicy:
             return None, inf
         starting = [run.job for run in team.runs.values() if run.started_at >= self.now and run.pool == self.pool]
         starting += [hold.job for hold in team.holds.values() if hold.pool == self.pool]
-        is_spared = sum(map(self.snapshot.pool_states[self.pool].charge, starting)) >= team.borrowed
+        is_spared = sum(map(self.pool_state.charge, starting)) >= team.borrowed
         return rule, self.snapshot.tuning.max_unsaved_work if is_spared else inf
 
     def _rule_for_run(self, run: Run, account: Account, for_team: PreemptionReason | None) -> PreemptionReason | None:
@@ -176,7 +183,30 @@ class PreemptionPolicy:
             return None
         if account is self.team:
             return PreemptionReason.TIER if tier.priority < own_priority else None
+        if for_team is PreemptionReason.FAIR_SHARE and not self._would_even_out(account):
+            return for_team if self._could_pause(run, account, self.pool_state.charge(run.job)) else None
         return for_team
+
+    def _would_even_out(self, team: Account) -> bool:
+        """Returns whether the pool preempts for fair share, and the team's branch borrows more than the preemptor's."""
+        if not self.evens_out_shares:
+            return False
+        ours, theirs = self._branches(team)
+        return self._share(ours, self.wanted) < self._share(theirs, 0)
+
+    def _could_pause(self, run: Run, team: Account, gpus: float) -> bool:
+        """Returns whether the run may be paused, which takes `gpus` more from its team.
+
+        All its GPUs must be borrowed, by its team and by each department that the preemptor is outside of. A team that
+        floods the queue with new jobs gets only a little way ahead of the victim's.
+        """
+        tuning = self.snapshot.tuning
+        if not (self._may_pause and can_be_paused(run, self.preemptor, self.pool_state, self.now, tuning)):
+            return False
+        ours, theirs = self._branches(team)
+        is_borrowed = all(each.used - gpus >= each.guaranteed for each in team.path[len(theirs.path) - 1 :])
+        lead = tuning.pause_lead * self.pool_state.quota_pool_total.gpus
+        return is_borrowed and self._share(ours, -lead) <= self._share(theirs, -gpus)
 
     def _overrides_min_run(self, victims: Tier) -> bool:
         """Returns whether the preemptor may stop jobs that are still inside their minimum run time.
@@ -194,7 +224,7 @@ class PreemptionPolicy:
             return None
         if account.is_over_budget:
             return PreemptionReason.BUDGET
-        ours, theirs = self._branches(account)
+        ours, _ = self._branches(account)
         if (department := protecting_department(account)) and department not in self.team.path:
             return None
         # This is provisional: `branch_past_guarantee` checks again once all the victims are known.
@@ -202,9 +232,7 @@ class PreemptionPolicy:
             map(self._stays_within_guarantee, self.team.path[len(ours.path) - 1 : -1])
         ):
             return PreemptionReason.RECLAIM
-        if self.fair_share and self._share(ours, self.wanted) < self._share(theirs, 0):
-            return PreemptionReason.FAIR_SHARE
-        return None
+        return PreemptionReason.FAIR_SHARE if self._may_pause or self._would_even_out(account) else None
 
     def _could_stay_within_guarantee(self) -> bool:
         return self._fits_without_lower_tiers or self._stays_within_guarantee(self.team)

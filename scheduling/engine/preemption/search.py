@@ -171,6 +171,8 @@ class PreemptionSearch:
     def _allowance_used(self, victim: Victim, reason: PreemptionReason | None) -> float:
         """Returns what this stop takes from the allowance."""
         is_entitled = reason in UNCONDITIONAL_REASONS or (reason is PreemptionReason.TIER and self.is_guaranteed)
+        if reason is PreemptionReason.FAIR_SHARE and not self.policy.evens_out_shares:
+            return 0
         if is_entitled or (reason is PreemptionReason.MOVE and victim.reason in UNCONDITIONAL_REASONS):
             return 0
         # A starving preemptor pays the victim's cost as of when its wait began. A victim that never saves has more to

@@ -39,25 +39,21 @@ def cheapest_first(victim: Victim) -> tuple[float, float, int]:
 def priced_victim(run: Run, reason: PreemptionReason, now: float, lowest_priority: int, tuning: Tuning) -> Victim:
     """Returns a run as a victim, with the price of evicting it under this rule."""
     cost = stop_cost(run, now, tuning)
-    price = eviction_price(run, cost, now, lowest_priority, tuning, is_backfill=reason is PreemptionReason.BACKFILL)
+    price = eviction_price(run, cost, lowest_priority, tuning, is_backfill=reason is PreemptionReason.BACKFILL)
     return Victim(run, cost, price, reason, price=price)
 
 
-def eviction_price(
-    run: Run, cost: float, now: float, lowest_priority: int, tuning: Tuning, *, is_backfill: bool = False
-) -> float:
+def eviction_price(run: Run, cost: float, lowest_priority: int, tuning: Tuning, *, is_backfill: bool = False) -> float:
     """Returns the price that ranks a run among victims, given the `cost` of stopping it.
 
-    It adds the owner's new wait, and penalties for a tier above `lowest_priority` and for a run that has only just
-    started. A backfilling job agreed to be preempted, so it gets no penalties.
+    It adds the owner's new wait, and a penalty for a tier above `lowest_priority`. A backfilling job agreed to be
+    preempted, so it gets no penalty.
     """
     job, price = run.job, cost + tuning.owner_gpus * tuning.wait_after_eviction
     if is_backfill:
         return price
     if job.tier.priority > lowest_priority:
         price += job.total_gpus * tuning.higher_tier_penalty
-    if now - run.started_at < job.tier.min_run:
-        price += job.total_gpus * tuning.min_run_penalty
     if not job.tier.preemptible:
         price += LAST_RESORT_PRICE
     return price

@@ -1,6 +1,6 @@
 """Decides one job's turn in one pool: start it, hold nodes for it, or leave it waiting."""
 
-from functools import partial
+from functools import cached_property, partial
 from math import inf
 
 from scheduling.engine.decisions import Claim, Start
@@ -9,6 +9,7 @@ from scheduling.engine.placement.fit import place
 from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.candidates import CandidateFinder
 from scheduling.engine.preemption.cost import allowance, spread_cost
+from scheduling.engine.preemption.long_jobs import has_new_jobs, would_take_headroom
 from scheduling.engine.preemption.oversized import oversized_victims
 from scheduling.engine.preemption.policy import PreemptionPolicy
 from scheduling.engine.preemption.search import Preemption, PreemptionSearch
@@ -77,6 +78,15 @@ class Admission:
         )
         return self.is_within_guarantee(job) and not (comes_after and guarantee_could_cover)
 
+    def lacks_headroom(self, job: Job) -> bool:
+        """Returns whether the job is a long borrower that would take the GPUs which are kept free for new jobs."""
+        would_take = would_take_headroom(job, self.pool_state, self.now, self.tuning)
+        return would_take and self._has_new_jobs and not self.is_within_guarantee(job)
+
+    @cached_property
+    def _has_new_jobs(self) -> bool:
+        return has_new_jobs(self.snapshot, self.pool, self.now)
+
     def is_within_guarantee(self, job: Job) -> bool:
         """Returns whether the team's guaranteed quota in this pool covers the job."""
         return self.snapshot.ledger.within_guarantee(job, self.pool)
@@ -84,6 +94,8 @@ class Admission:
     def may_preempt_to_borrow(self, job: Job) -> bool:
         """Returns whether the job is a borrower that is due a search for victims, and might find enough."""
         if not job.total_gpus or job.queued_at < self.searches_if_queued_since or self.is_within_guarantee(job):
+            return False
+        if self.lacks_headroom(job):
             return False
         short = job.total_gpus - self.pool_state.free_gpus
         return short <= 0 or PreemptionPolicy(self.snapshot, job, self.pool, self.now).could_free(short)
@@ -108,7 +120,7 @@ class Admission:
         """
         is_guaranteed = self.is_within_guarantee(job)
         reserved_quota, reserved = self.blocking_quota_reservation(job), self.blocking_node_reservation(job)
-        if reserved_quota and not can_backfill(job, self.tuning):
+        if (reserved_quota and not can_backfill(job, self.tuning)) or self.lacks_headroom(job):
             return None
         max_cost = allowance(job, self.now, self.tuning)
         if is_guaranteed:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import chain
 
+from scheduling.engine.preemption.cost import starvation_threshold
+from scheduling.engine.preemption.long_jobs import is_long_job
 from scheduling.engine.resources import Resources
 from scheduling.engine.state.quota import Account
 from scheduling.engine.state.snapshot import Snapshot
@@ -192,15 +194,20 @@ class TeamQueue:
         return -job.tier.priority, -job.precedence, self._size_class(job), job.submitted_at, job.tie_break, job.id
 
     def _size_class(self, job: Job) -> int:
-        """Returns the size by which the job is ordered: its GPUs, up to one node's, or 1 once it is starving."""
+        """Returns the size by which the job is ordered: its GPUs, up to one node's, or 1 once it is starving.
+
+        A long job comes after all of those.
+        """
         widest, tuning = self.pool_state.max_node_gpus, self.snapshot.tuning
-        threshold = self.pool_state.pool.starvation_threshold
+        threshold = starvation_threshold(job, self.pool_state.pool)
         # Quota may have been reserved for a gang, and a smaller job must not take it at the last moment.
         if job.total_gpus > widest:
             if self._is_bounded is None:
                 self._is_bounded = self.snapshot.ledger.is_bounded(job, self.pool)
             threshold = min(threshold, tuning.gang_starvation_threshold) if self._is_bounded else threshold
-        return (min(job.total_gpus, widest) or 1) if job.queued_at > self.now - threshold else 1
+        if job.queued_at <= self.now - threshold:
+            return 1
+        return widest + 1 if is_long_job(job, self.pool_state, tuning) else min(job.total_gpus, widest) or 1
 
 
 def _by_owner(jobs: Iterable[Job]) -> dict[str | None, list[Job]]:

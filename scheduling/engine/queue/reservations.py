@@ -13,7 +13,7 @@ from math import inf
 from operator import attrgetter
 
 from scheduling.engine.explain.feasibility import infeasibility_in_pool
-from scheduling.engine.preemption.cost import is_starving
+from scheduling.engine.preemption.cost import is_starving, starvation_threshold
 from scheduling.engine.queue.budget import Budget
 from scheduling.engine.queue.ordering import has_earlier_turn, team_shares, turn_in_tier, with_teammates_in_turn
 from scheduling.engine.queue.reserved_nodes import expected_end, nodes_to_reserve
@@ -117,7 +117,7 @@ def reserve_quota(snapshot: Snapshot, pool: str, now: float, teams: Sequence[str
 
 def can_backfill(job: Job, tuning: Tuning) -> bool:
     """Returns whether the job may use reserved capacity, on condition that it is preempted when that is needed."""
-    return job.saves_on_notice and job.tier.preemptible and job.interruptions < tuning.backfill_interruptions
+    return job.saves_on_notice and job.tier.preemptible and job.interruptions < tuning.max_interruptions
 
 
 def counts_against(snapshot: Snapshot, other: Job, blocked: Job, violation: QuotaViolation) -> bool:
@@ -161,7 +161,7 @@ def _was_used(snapshot: Snapshot, reservation: Reservation, pool: str) -> bool:
 def _overdue_at(snapshot: Snapshot, job: Job, pool: str) -> float:
     """Returns the time from which the job may have a reservation."""
     pool_state = snapshot.pool_states[pool]
-    threshold = pool_state.pool.starvation_threshold
+    threshold = starvation_threshold(job, pool_state.pool)
     if pool_state.devices(job) > pool_state.max_node_gpus or _is_owed_a_turn(snapshot, job, pool):
         threshold = min(threshold, snapshot.tuning.gang_starvation_threshold)
     return max(job.queued_at + threshold, job.not_before or 0)

@@ -99,7 +99,7 @@ def _candidate_hosts(snapshot: Snapshot, job: Job, pool: str, now: float) -> lis
     """Returns the hosts that could be free first: the emptiest, and those whose jobs end soonest."""
     pool_state, tuning = snapshot.pool_states[pool], snapshot.tuning
     limited = snapshot.runs_by_end_time[bisect_left(snapshot.runs_by_end_time, (now,)) :]
-    until, is_long_busy = needed_until(job, now, tuning), partial(_has_a_long_job, job, now, tuning)
+    until, has_an_old_job = needed_until(job, now, tuning), partial(_has_an_old_job, now, tuning)
 
     def soonest() -> Iterator[Run]:
         yield from (run for _, run in sorted(snapshot.backfilling.get(job.id, {}).items()) if run.pool == pool)
@@ -112,24 +112,23 @@ def _candidate_hosts(snapshot: Snapshot, job: Job, pool: str, now: float) -> lis
         )
 
     hosts: set[Host] = set()
-    for admits in (lambda host: not is_long_busy(host), lambda host: True):
+    for admits in (lambda host: not has_an_old_job(host), lambda host: True):
         node_finder = CandidateNodes(snapshot, job, pool, now, admits, tuning.min_candidate_nodes, len(snapshot.levels))
         hosts.update(node_finder.after_removing(soonest()))
         if is_enough(hosts):
             break
     else:  # the rest are full, and have no job whose end is known
-        others = sorted(pool_state.schedulable, key=is_long_busy)
+        others = sorted(pool_state.schedulable, key=has_an_old_job)
         for pods in with_gpus(job.pod_sets(pool)):
             usable = (host for host in others if host.is_usable(pods, now, until) and host.slots(pods, DRAINED))
             hosts.update(islice(usable, job.gpu_workers))
     return sorted(hosts, key=attrgetter("order"))
 
 
-def _has_a_long_job(waiting: Job, now: float, tuning: Tuning, host: Host) -> bool:
-    """Returns whether the host has a long-running job with no time limit, which makes it a poor host to wait for."""
-    threshold = tuning.guarantee_starvation_threshold
-    long = threshold if now - waiting.queued_at >= threshold else tuning.long_running_after
-    return any(now - run.started_at > long and not run.job.time_limit for run in host.runs.values())
+def _has_an_old_job(now: float, tuning: Tuning, host: Host) -> bool:
+    """Returns whether the host has an old job with no time limit, which makes it a poor host to wait for."""
+    since = now - tuning.guarantee_starvation_threshold
+    return any(run.started_at < since and not run.job.time_limit for run in host.runs.values())
 
 
 def _slot_waits(
@@ -147,11 +146,6 @@ def _slot_waits(
     for end, _, run in sorted((end, run.job.id, run) for run in staying if (end := expected_end(run, now)) < inf):
         gone += host.workers_of(run)
         waits += [end - now] * (host.slots(pods, PLANNED, beside, gone) - len(waits))
-    busy = (
-        host.total_gpus
-        - host.free_gpus
-        - host.gpus_of(gone)
-        + host.total_gpus * _has_a_long_job(job, now, tuning, host)
-    )
+    busy = host.total_gpus - host.free_gpus - host.gpus_of(gone) + host.total_gpus * _has_an_old_job(now, tuning, host)
     waits += [UNKNOWN_WAIT + busy] * (host.slots(pods, DRAINED, beside) - len(waits))
     return waits[: pods.count]

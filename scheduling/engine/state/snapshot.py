@@ -311,7 +311,8 @@ class Snapshot:
             self._undo.append((change, subject, sign))
 
     def _queue_key(self, job: Job) -> tuple[str, Hashable]:
-        return job.tenant, (job.shape, job.interruptions < self.tuning.backfill_interruptions)
+        may_backfill = job.interruptions < self.tuning.max_interruptions
+        return job.tenant, (job.shape, may_backfill, job.run_time < self.tuning.long_job_after)
 
     def _index_tier(self, job: Job) -> None:
         if not job.tier.can_borrow:

@@ -176,7 +176,7 @@ class _Verifier:
         for stop in claim.stops:
             victim = victims[stop.job]
             if stop.reason is PreemptionReason.FAIR_SHARE:
-                require(self._is_fair(job, victim), stop.job, "would be left the smaller share")
+                self._check_fair_share(job, victim)
             others = [run for run in reclaimed.values() if run is not victim]
             require(
                 stop.job == job.id or self._is_needed(job, claim.pool, victim, moves.get(stop.job), others),
@@ -225,7 +225,7 @@ class _Verifier:
             case PreemptionReason.TIER:
                 is_allowed = is_teammate and victim.tier.preemptible and victim.tier.priority < job.tier.priority
             case PreemptionReason.FAIR_SHARE:
-                is_allowed = settings.fair_share_preemption and victim.tier.preemptible and self._borrows(job, run)
+                is_allowed = victim.tier.preemptible and self._borrows(job, run)
             case PreemptionReason.RECLAIM if not victim.total_gpus:
                 is_allowed = is_within_guarantee and not (is_teammate and victim.tier.priority > job.tier.priority)
             case PreemptionReason.RECLAIM:
@@ -265,6 +265,14 @@ class _Verifier:
         teams = {run.job.tenant: run.job for run in reclaimed if run.job.total_gpus and run.job.tenant != job.tenant}
         for name in {self._branches(job, victim)[0][-1] for victim in teams.values()}:
             yield usage.used(name, pool) + usage.amount(job, pool, UsageKey()) - usage.guarantee(name, pool)
+
+    def _check_fair_share(self, job: Job, victim: Run) -> None:
+        """Checks, with all victims gone, that a stop is a pause which loses nothing, or else evens out shares."""
+        usage, pool, (_, theirs) = self.usage, victim.pool, self._branches(job, victim.job)
+        was_borrowing_all = all(usage.used(name, pool) + usage.slack >= usage.guarantee(name, pool) for name in theirs)
+        if not (was_borrowing_all and victim.job.saves_on_notice):
+            require(usage.pools[pool].fair_share_preemption, victim.job.id, "cannot be stopped for fair_share")
+            require(self._is_fair(job, victim), victim.job.id, "would be left the smaller share")
 
     def _is_fair(self, job: Job, victim: Run) -> bool:
         """Returns whether the job's branch of the tree would borrow no more, for its weight, than the victim's."""

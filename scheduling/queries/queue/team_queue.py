@@ -90,8 +90,8 @@ def preview_reorder(job: Job, values: Any, *, actor: Actor) -> ReorderPreview:
     if (queued := snapshot.waiting.get(job.pk)) is None:
         raise Conflict("not_waiting", "This job has just left the queue.")
     turn_before = _team_positions(snapshot, queued.tenant, now)[job.pk]
-    unchanged = {name: getattr(queued, name) for name in ("roles", "missing_workers", "saves_on_notice", "not_before")}
-    moved = replace(to_engine_job(draft, within=snapshot), **unchanged)
+    unchanged = ("roles", "missing_workers", "saves_on_notice", "not_before", "run_time")
+    moved = replace(to_engine_job(draft, within=snapshot), **{name: getattr(queued, name) for name in unchanged})
     snapshot.dequeue(queued)
     snapshot.enqueue(moved)
     snapshot.periodic_cycle_at = -inf

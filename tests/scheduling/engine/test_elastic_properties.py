@@ -64,7 +64,7 @@ def test_resizing_never_loops_and_each_resize_is_followed_by_a_larger_attempt(se
     """No job finishes in the second part of this test, so a loop would never end."""
     chance = Random(seed)
     story = random_story(chance)
-    story.tuning = Tuning(allowance=10**9, interruption=0, interruption_growth=1)  # cost must not be what ends it
+    story.tuning = Tuning(allowance=10**9, interruption_growth=1)  # cost must not be what ends it
     for minute in range(1, 25):
         submit_often_elastic(story, chance, minutes=chance.choice([20, 10**6]))
         story.at(minute)

@@ -48,7 +48,7 @@ def test_preemption_never_loops(seed):
     """No job finishes in this test, so a preemption loop would never end."""
     chance = Random(seed)
     story = random_story(chance)
-    story.tuning = Tuning(allowance=10**9, interruption=0, interruption_growth=1)  # cost must not be what ends it
+    story.tuning = Tuning(allowance=10**9, interruption_growth=1)  # cost must not be what ends it
     for minute in range(1, 25):
         submit_random(story, chance, minutes=10**6)
         story.at(minute)

@@ -95,7 +95,7 @@ def test_a_job_stopped_too_often_to_backfill_does_not_block_the_next_of_its_shap
     story = Story(racks(2), [team("A", 0), team("B", 8)], tuning=DEFAULT_TUNING)
     story.running("Bx", "1x8", "n1")
     story.submit("A1", "2x8")
-    story.at(30).submit("A2", "1x1", interruptions=4, **SAVES)
+    story.at(30).submit("A2", "1x1", interruptions=8, **SAVES)
     story.submit("A3", "1x1", **SAVES)
     assert story.through(30).starts == [(30, "A3", "n2")]
 

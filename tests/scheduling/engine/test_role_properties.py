@@ -81,7 +81,7 @@ def test_the_invariants_hold_through_any_events(seed, tuning):
 def test_preemption_never_loops(seed):
     chance = Random(seed)
     story = story_with_roles(chance)
-    story.tuning = Tuning(allowance=10**9, interruption=0, interruption_growth=1)  # cost must not be what ends it
+    story.tuning = Tuning(allowance=10**9, interruption_growth=1)  # cost must not be what ends it
     for minute in range(1, 25):
         submit_random(story, chance, 10**6, random_roles(story, chance))
         story.at(minute)

@@ -72,7 +72,7 @@ def test_a_team_gets_its_whole_guarantee_whatever_another_takes(seed, tuning):
 def test_reclaiming_an_excess_never_loops(seed):
     """No job finishes, and cost deters no stop, so a loop would never end."""
     chance = Random(seed)
-    story = random_fleet(chance, Tuning(allowance=10**9, interruption=0, interruption_growth=1))
+    story = random_fleet(chance, Tuning(allowance=10**9, interruption_growth=1))
     story.fair_share = chance.random() < 0.3
     for minute in range(1, 20):
         roles = greedy_roles(chance) if chance.random() < 0.5 else modest_roles(chance, chance.choice([1, 2, 3, 5, 8]))

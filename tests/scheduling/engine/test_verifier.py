@@ -180,6 +180,15 @@ def test_a_stop_needs_a_rule_that_covers_it(story, why):
     refuses(story, f"cannot be stopped for {why}", claim(story, job, "n1", B1=why))
 
 
+@pytest.mark.parametrize(("shape", "nodes", "saves"), [("2x8", "n1 n2", True), ("1x8", "n1", False)])
+def test_a_pause_takes_only_borrowed_gpus_from_a_job_that_saves_on_notice(story, shape, nodes, saves):
+    story.running("B1", shape, nodes, saves_on_notice=saves)
+    job = waiting(story, "A1", "1x8")
+    refuses(story, "cannot be stopped for fair_share", claim(story, job, "n1", B1=PreemptionReason.FAIR_SHARE))
+    story.running("B2", "1x8", "n3", saves_on_notice=True)
+    check(story, claim(story, job, "n3", B2=PreemptionReason.FAIR_SHARE))
+
+
 def test_a_reclaim_keeps_within_both_guarantees(story):
     story.running("B1", "1x8", "n1")
     story.running("B2", "1x8", "n2")

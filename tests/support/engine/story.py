@@ -158,7 +158,7 @@ class Story:
         snapshot = self.snapshot()
         for run in [run for run in self.runs if self.ends[run.job.id] <= self.now]:
             if run.stopping:
-                snapshot.requeue(replace(run.job, interruptions=run.job.interruptions + 1, queued_at=self.now))
+                snapshot.requeue(run.job_once_stopped(self.now))
             else:
                 snapshot.remove_run(run)
         self._keep(snapshot)

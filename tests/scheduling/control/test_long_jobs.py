@@ -1,0 +1,14 @@
+"""A long borrower is paused for another team's new job, on the live control cycle."""
+
+from tests.support.scenario import SAVES
+
+
+def test_a_long_borrower_is_paused_resumes_and_is_still_a_long_job_after_its_restart(make_scenario):
+    scenario = make_scenario(nodes=1, a=(0, 8), b=(0, 8))
+    scenario.submit("B1", "1x8", **SAVES)
+    scenario.at(1).skip_to(40).submit("A1", "1x1", minutes=3)
+    scenario.at(47, step_s=60).submit("A2", "1x1", minutes=3)
+
+    assert scenario.notices() == [(40, "B1", "fair_share"), (47, "B1", "fair_share")]
+    assert "it was a's turn for 1 GPU" in scenario.attempts("B1")[0].message
+    assert scenario.job("A1").state == "succeeded"
