@@ -40,7 +40,7 @@ def test_a_job_stays_if_it_cannot_save_has_opted_out_is_protected_or_its_pool_ha
 def test_a_job_that_is_slow_to_save_is_moved_only_once_the_wait_has_cost_as_much():
     slow = {"tier": replace(NORMAL, grace=15 * MINUTE), "save_time": 600, "restore_time": 600}
     assert two_half_full_nodes(**SAVES, **slow).through(60).stops == [(25, "B2", "move")]
-    assert two_half_full_nodes(**SAVES, **slow, interruptions=8).through(110, step=5).stops == []
+    assert two_half_full_nodes(**SAVES, **slow, interruptions=8).through(110, step=5).stops == [(100, "B2", "move")]
 
 
 def test_a_job_with_periodic_checkpoints_is_moved_just_after_one():
