@@ -56,4 +56,5 @@ def has_new_jobs(snapshot: Snapshot, pool: str, now: float) -> bool:
 
 def _headroom(pool_state: PoolState, tuning: Tuning) -> int:
     """Returns the GPUs that are kept free for new jobs. They are whole nodes, so a small pool keeps none."""
-    return int(tuning.headroom * pool_state.total.gpus / pool_state.max_node_gpus) * pool_state.max_node_gpus
+    node_gpus = pool_state.max_node_gpus  # 0 while the pool has no nodes
+    return node_gpus and int(tuning.headroom * pool_state.total.gpus / node_gpus) * node_gpus

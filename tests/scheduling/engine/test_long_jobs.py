@@ -6,7 +6,9 @@ from random import Random
 
 import pytest
 
+from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, PreemptionReason
+from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import HOUR, Tuning
 from tests.support.engine.random_stories import check_limits_of_new_runs, check_nodes, random_story, submit_random
 from tests.support.engine.story import LOW, MINUTE, NORMAL, Story, racks, team
@@ -133,6 +135,14 @@ def test_a_long_job_takes_the_headroom_inside_its_guarantee():
     story = one_free_node(guaranteed=8)
     story.submit("A1", "1x8", LOW, run_time=HOUR)
     assert story.through(1).starts == [(0, "A1", "n4")]
+
+
+def test_a_long_job_waits_while_its_pool_has_no_nodes():
+    story = Story(racks(1), [team("A", 0)], moves=True, tuning=Tuning())
+    story.submit("A1", "1x8", run_time=HOUR)
+    snapshot = Snapshot((), story.pools(), [], story.tenants, story.tuning, story.now)
+    snapshot.enqueue(story.jobs["A1"])
+    assert plan(snapshot, story.now).decisions == ()
 
 
 def test_pauses_lose_no_work_touch_no_guarantee_and_come_to_an_end():
