@@ -1,5 +1,7 @@
 """A long borrower is paused for another team's new job, on the live control cycle."""
 
+from scheduling.models import Job
+from scheduling.snapshot.jobs import to_engine_job
 from tests.support.scenario import SAVES
 
 
@@ -12,3 +14,12 @@ def test_a_long_borrower_is_paused_resumes_and_is_still_a_long_job_after_its_res
     assert scenario.notices() == [(40, "B1", "fair_share"), (47, "B1", "fair_share")]
     assert "it was a's turn for 1 GPU" in scenario.attempts("B1")[0].message
     assert scenario.job("A1").state == "succeeded"
+
+
+def test_a_bare_pod_is_not_paused_since_it_could_not_resume(make_scenario):
+    scenario = make_scenario(nodes=1, a=(0, 8), b=(0, 8))
+    scenario.submit("B1", "1x8", **SAVES)
+    pod = scenario.job("B1")
+    assert to_engine_job(pod).movable
+    pod.origin, pod.source = Job.Origin.KUBECTL, {"kind": "Pod"}
+    assert not to_engine_job(pod).movable
