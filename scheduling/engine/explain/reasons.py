@@ -14,6 +14,7 @@ from scheduling.engine.placement.topology import spread
 from scheduling.engine.preemption.cost import locality_wait, starvation_threshold
 from scheduling.engine.queue.admission import Admission
 from scheduling.engine.queue.budget import Budget
+from scheduling.engine.queue.ordering import head
 from scheduling.engine.state.quota import IN_NAMESPACE, QuotaRule, QuotaViolation
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import BUDGETS_IN_ALL
@@ -174,6 +175,9 @@ class Explainer:
         if nodes := place(snapshot, job, pool, now):
             if not admission.decide(job, may_preempt=False):
                 return PoolReason(Obstacle.TURN, deferral_reason(admission, job, nodes))
+            # Of a team's jobs of one shape, only the oldest gets a turn.
+            if (oldest := head(snapshot.queue_of(job), now)) and admission.lacks_headroom(oldest):
+                return PoolReason(Obstacle.TURN, deferral_reason(admission, oldest, nodes))
             text = f"There is room for it in {pool_state.quota_pool}, and the scheduler has yet to reach it."
             return PoolReason(Obstacle.NONE, Reason("next", text))
         may_preempt = admission.is_within_guarantee(job) or (self._is_new(job) and admission.may_preempt_to_borrow(job))

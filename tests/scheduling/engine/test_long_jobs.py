@@ -145,6 +145,14 @@ def test_a_long_job_waits_while_its_pool_has_no_nodes():
     assert plan(snapshot, story.now).decisions == ()
 
 
+def test_a_starving_job_behind_an_older_one_of_its_shape_is_told_of_the_headroom():
+    story = one_free_node()
+    story.submit("A1", "1x8", run_time=HOUR)
+    story.submit("A2", "1x8", run_time=HOUR, queued_at=-6 * HOUR)
+    assert story.through(10).starts == []
+    assert story.why_waiting("A2").code == "headroom"
+
+
 def test_pauses_lose_no_work_touch_no_guarantee_and_come_to_an_end():
     """No job finishes, so a preemption loop would never end."""
     pauses = 0
