@@ -203,7 +203,7 @@ class JobForm(SpecForm):
         "lease": "It is cancelled unless a program renews it this often, through the API. This page does not.",
         "concurrency_group": "It cancels those of this group's jobs that you could. A copy leaves it out.",
         "labels": "One name=value a line.",
-        "movable": "It may be checkpointed and moved to make room for a gang.",
+        "movable": "It may be checkpointed, and then moved for a gang or paused for a new job.",
     }
     examples = {
         "name": "finetune",

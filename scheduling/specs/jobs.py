@@ -113,7 +113,7 @@ class JobSpec(_LeadingFields, WorkerSpec):
         max_length=200, required=False, allow_blank=True, help_text="It replaces the team's older job in this group."
     )
     exclusive = serializers.BooleanField(default=False, help_text="Each worker has its node to itself.")
-    movable = serializers.BooleanField(default=True, help_text="False: never moved to make room for a gang.")
+    movable = serializers.BooleanField(default=True, help_text="False: never moved or paused to make room.")
     manifest = serializers.JSONField(
         required=False,
         allow_null=True,

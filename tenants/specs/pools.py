@@ -118,7 +118,8 @@ class PoolSpec(AutoscalingSpec, serializers.ModelSerializer[Pool]):
         source="starvation_threshold_s",
         required=False,
         validators=[check_policy_duration],
-        help_text="How long smaller jobs may overtake a waiting job, before it may reserve nodes.",
+        help_text="How long smaller jobs may overtake a new job, before it may reserve nodes. One that has run waits "
+        "longer.",
     )
     half_life = Duration(
         source="half_life_s",
@@ -149,6 +150,7 @@ class PoolSpec(AutoscalingSpec, serializers.ModelSerializer[Pool]):
             "auto_layouts",
             *AUTOSCALING_FIELDS,
         ]
+        extra_kwargs = {"moves": {"help_text": "Jobs that checkpoint may be moved for a gang or paused for a new job."}}
         validators: list[Any] = []
 
     def to_internal_value(self, data: Any) -> Any:

@@ -2,6 +2,8 @@
 
 from scheduling.models import Job
 from scheduling.snapshot.jobs import to_engine_job
+from scheduling.specs.jobs import JobSpec
+from tenants.specs.pools import PoolSpec
 from tests.support.scenario import SAVES
 
 
@@ -23,3 +25,8 @@ def test_a_bare_pod_is_not_paused_since_it_could_not_resume(make_scenario):
     assert to_engine_job(pod).movable
     pod.origin, pod.source = Job.Origin.KUBECTL, {"kind": "Pod"}
     assert not to_engine_job(pod).movable
+
+
+def test_the_settings_that_turn_pauses_off_say_so():
+    assert "paused" in PoolSpec().fields["moves"].help_text
+    assert "paused" in JobSpec().fields["movable"].help_text
