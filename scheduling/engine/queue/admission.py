@@ -81,7 +81,15 @@ class Admission:
     def lacks_headroom(self, job: Job) -> bool:
         """Returns whether the job is a long borrower that would take the GPUs which are kept free for new jobs."""
         would_take = would_take_headroom(job, self.pool_state, self.now, self.tuning)
-        return would_take and self._has_new_jobs and not self.is_within_guarantee(job)
+        return would_take and self._has_new_jobs and not self._is_owed_gpus(job)
+
+    def _is_owed_gpus(self, job: Job) -> bool:
+        """Returns whether a guarantee covers the job, or jobs that must give way to it hold as many GPUs."""
+        ledger = self.snapshot.ledger
+        if self.is_within_guarantee(job) or ledger.within_department_guarantee(job, self.pool):
+            return True
+        over_budget = sum(team.used for team in ledger.over_budget[self.pool] if team.runs)
+        return over_budget >= self.pool_state.charge(job)
 
     @cached_property
     def _has_new_jobs(self) -> bool:

@@ -10,6 +10,7 @@ from scheduling.engine.cycle import plan
 from scheduling.engine.decisions import Claim, PreemptionReason
 from scheduling.engine.state.snapshot import Snapshot
 from scheduling.engine.tuning import HOUR, Tuning
+from scheduling.engine.types import Overspent
 from tests.support.engine.random_stories import check_limits_of_new_runs, check_nodes, random_story, submit_random
 from tests.support.engine.story import LOW, MINUTE, NORMAL, Story, racks, team
 
@@ -151,6 +152,29 @@ def test_a_starving_job_behind_an_older_one_of_its_shape_is_told_of_the_headroom
     story.submit("A2", "1x8", run_time=HOUR, queued_at=-6 * HOUR)
     assert story.through(10).starts == []
     assert story.why_waiting("A2").code == "headroom"
+
+
+def nearly_full_pool(victims, *tenants):
+    """Returns a pool in which a team has three nodes, and a new job has one GPU of the headroom."""
+    story = Story(racks(4), [*tenants, team("N", 8)], moves=True, tuning=Tuning(headroom=0.25), now=HOUR)
+    for number in (1, 2, 3):
+        story.running(f"{victims}{number}", "1x8", f"n{number}", LOW, **SAVES)
+    story.running("N1", "1x1", "n4", since=59)
+    return story
+
+
+@pytest.mark.parametrize(
+    ("victims", "tenants", "reason"),
+    [
+        ("B", [team("d", 24), team("A", 0, parent="d"), team("B", 0)], "reclaim"),
+        ("B", [team("A", 0), team("B", 24, overspent=Overspent.HARD)], "budget"),
+    ],
+)
+def test_the_headroom_does_not_keep_a_long_job_from_gpus_that_it_is_owed(victims, tenants, reason):
+    story = nearly_full_pool(victims, *tenants)
+    story.submit("A9", "1x8", run_time=HOUR)
+    assert story.through(65).stops == [(60, f"{victims}3", reason)]
+    assert story.starts == [(62, "A9", "n3")]
 
 
 def test_pauses_lose_no_work_touch_no_guarantee_and_come_to_an_end():
