@@ -89,7 +89,8 @@ class Admission:
         if self.is_within_guarantee(job) or ledger.within_department_guarantee(job, self.pool):
             return True
         over_budget = sum(team.used for team in ledger.over_budget[self.pool] if team.runs)
-        return over_budget >= self.pool_state.charge(job)
+        policy = PreemptionPolicy(self.snapshot, job, self.pool, self.now)
+        return over_budget + policy.lower_tier_gpus >= policy.wanted
 
     @cached_property
     def _has_new_jobs(self) -> bool:

@@ -168,6 +168,7 @@ def nearly_full_pool(victims, *tenants):
     [
         ("B", [team("d", 24), team("A", 0, parent="d"), team("B", 0)], "reclaim"),
         ("B", [team("A", 0), team("B", 24, overspent=Overspent.HARD)], "budget"),
+        ("A", [team("A", 24)], "tier"),
     ],
 )
 def test_the_headroom_does_not_keep_a_long_job_from_gpus_that_it_is_owed(victims, tenants, reason):
