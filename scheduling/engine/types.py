@@ -296,6 +296,7 @@ class Job:
     submitted_at: float = 0  # its place in the queue, which it keeps when stopped
     queued_at: float = 0  # when its present wait began
     not_before: float | None = None  # the end of its back-off
+    has_queue_timeout: bool = False  # it fails if it waits too long
     accepts_spread: bool = False  # it waits for no closer placement, on its owner's word or as its pool grew for it
     has_pods: bool = False  # its pods exist while it waits, and so already count against ResourceQuotas
     needs: frozenset[str] = frozenset()  # required node features; for a kind of zone, each worker must fit in one

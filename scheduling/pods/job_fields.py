@@ -54,7 +54,7 @@ JOB_FIELDS = {
     # `fit_digest` stands in the shape for `ports`, `pod`, `roles`, `time_limit_s` and `checkpoint`.
     **dict.fromkeys(("fit_digest", "gpus_of_roles"), SHAPE),
     "min_workers": FIT,
-    **dict.fromkeys(("time_limit_s", "checkpoint", "movable", "allow_spread"), ENGINE),
+    **dict.fromkeys(("time_limit_s", "checkpoint", "movable", "allow_spread", "queue_timeout_s"), ENGINE),
     **dict.fromkeys(("interruptions", "save_s", "restore_s"), ENGINE),
     **dict.fromkeys(("id", "submitted_by", "origin", "source", "preflight"), ENGINE),
     **dict.fromkeys(("submitted_at", "released_at", "requeued_at", "not_before"), ENGINE),
@@ -62,7 +62,7 @@ JOB_FIELDS = {
     **dict.fromkeys(("cluster_id", "token_id", "idempotency_key", "fingerprint", "source_uid"), RECORD),
     **dict.fromkeys(("kind", "name", "manifest_name", "concurrency_group", "idle_exemption"), RECORD),
     **dict.fromkeys(("device_units", "role_counts"), RECORD),
-    **dict.fromkeys(("retries", "failures", "queue_timeout_s", "lease_s", "lease_until", "lease_spared"), RECORD),
+    **dict.fromkeys(("retries", "failures", "lease_s", "lease_until", "lease_spared"), RECORD),
     **dict.fromkeys(("sweep_id", "variant", "throttled", "state", "message", "finished_at", "archived_at"), RECORD),
 }
 

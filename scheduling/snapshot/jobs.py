@@ -221,6 +221,7 @@ def _build_job(job: Job, roles: Roles, failed_to_save: bool = False, run_time: f
         submitted_at=job.eligible_at.timestamp(),
         queued_at=(job.requeued_at or job.eligible_at).timestamp(),
         not_before=job.not_before.timestamp() if job.not_before else None,
+        has_queue_timeout=bool(job.queue_timeout_s),
         accepts_spread=job.allow_spread,
         has_pods=job.waits_as_pods,
         needs=get_locality_traits(job, required=True),

@@ -19,8 +19,12 @@ from scheduling.engine.types import Job, Run
 
 
 def is_long_job(job: Job, pool_state: PoolState, tuning: Tuning, running_for: float = 0) -> bool:
-    """Returns whether the job is a long job, given how long its present attempt has lasted."""
-    return job.run_time + running_for >= tuning.long_job_after and pool_state.devices(job) >= pool_state.max_node_gpus
+    """Returns whether the job is a long job, given how long its present attempt has lasted.
+
+    A job with a queue timeout never is, since giving way could make it fail.
+    """
+    has_run_long = job.run_time + running_for >= tuning.long_job_after
+    return has_run_long and pool_state.devices(job) >= pool_state.max_node_gpus and not job.has_queue_timeout
 
 
 def can_be_paused(run: Run, preemptor: Job, pool_state: PoolState, now: float, tuning: Tuning) -> bool:

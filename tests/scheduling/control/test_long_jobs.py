@@ -18,6 +18,16 @@ def test_a_long_borrower_is_paused_resumes_and_is_still_a_long_job_after_its_res
     assert scenario.job("A1").state == "succeeded"
 
 
+def test_a_job_with_a_queue_timeout_is_not_paused_since_its_wait_could_fail_it(make_scenario):
+    scenario = make_scenario(nodes=1, a=(0, 8), b=(0, 8))
+    scenario.submit("B1", "1x8", queue_timeout="10m", **SAVES)
+    scenario.at(1).skip_to(40).submit("A1", "1x1")
+    scenario.at(43, step_s=60)
+
+    assert scenario.notices() == []
+    assert scenario.job("A1").state == "waiting"
+
+
 def test_a_bare_pod_is_not_paused_since_it_could_not_resume(make_scenario):
     scenario = make_scenario(nodes=1, a=(0, 8), b=(0, 8))
     scenario.submit("B1", "1x8", **SAVES)
