@@ -39,7 +39,8 @@ def choose_in_burst(drafts: Sequence[Job], now: datetime) -> Job:
         return drafts[0]
     key, size = _burst_key(drafts), 1
     with suppress(RedisError, ValueError):  # the latter if the counter has expired
-        if batch := cache.get(key):
+        batch: _Batch | None = cache.get(key)
+        if batch:
             used = cache.incr(batch.counter) - 1
             if used < len(batch.choices) and abs(now - batch.made_at) < CHOICES_MAX_AGE:
                 return drafts[batch.choices[used]]
