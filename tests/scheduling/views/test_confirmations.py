@@ -33,6 +33,7 @@ HARMLESS = {
 UNASKED = {
     "accounts/password/": "Its whole point is to replace one's own password, and it takes the old one.",
     "tokens/<int:pk>/rotate/": "Its page is the question: it says how long the old token works on.",
+    "jobs/<int:pk>/spread/": "It only starts the job sooner, and the slowdown stands beside the button.",
     "requests/<int:pk>/": "A decision is what the page is for, and it shows the what-if beside the buttons.",
     "requests/teams/<int:pk>/": "A decision is what the page is for.",
     "teams/<slug:name>/people/<int:pk>/leave/": "Its page is the question: it names their jobs and tokens.",
