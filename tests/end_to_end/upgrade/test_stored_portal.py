@@ -66,7 +66,7 @@ def losses(old, new, path=""):
 
 
 def lost_answers(stored, answers, starts=""):
-    listed_held = any(place["stage"] == "held" for place in stored.answers[QUEUE]["body"])
+    listed_held = any(place.get("stage") == "held" for place in stored.answers[QUEUE]["body"])
     if (queue := answers.get(QUEUE)) and not listed_held:  # the first release left out the jobs that a sweep holds
         answers = answers | {QUEUE: queue | {"body": [place for place in queue["body"] if place["stage"] != "held"]}}
     old = {asked: answer for asked, answer in stored.answers.items() if asked.startswith(starts) and asked != SCHEMA}
