@@ -20,14 +20,14 @@ class Tuning:
     guarantee_starvation_threshold: float = 24 * HOUR  # the wait after which a job reserves its team's guarantee
 
     # A job of a node or more becomes a *long job* after running for this long. `preemption/long_jobs.py` has the rules.
-    long_job_after: float = 30 * MINUTE
+    long_job_after: float = 15 * MINUTE
     pause_lead: float = 0.1  # the share of the pool by which pausing may take a team ahead of the victim's
     headroom: float = 0.03  # the share of the pool that a long job leaves free when it resumes on borrowed GPUs
 
     # A stop costs each of the victim's GPUs this many more seconds, to the power of the stops that it has had. That is
     # little for the first few, and nearly rules out a twelfth.
     interruption_growth: float = 3
-    max_interruptions: int = 8  # a job that has been stopped this often is no longer paused, nor used to backfill
+    max_interruptions: int = 6  # a job that has been stopped this often is no longer paused, nor used to backfill
     owner_gpus: float = 4  # each job's owner is waiting for it, and their time counts as this many GPUs
     higher_tier_penalty: float = 2 * MINUTE  # of each GPU, for a victim whose tier is not the lowest
     wait_after_eviction: float = 15 * MINUTE  # how long the owner of an evicted job is expected to wait again

@@ -4,11 +4,13 @@ The traces, and the schedules that Kueue made of them, are read from FAIRWAY_TES
 """
 
 from collections.abc import Callable
+from dataclasses import fields, replace
 from statistics import fmean
 from typing import NamedTuple
 
 import click
 
+from scheduling.engine.tuning import DEFAULT_TUNING
 from scheduling.simulator.figures import measure
 from scheduling.simulator.runner import replay
 from scheduling.simulator.trace_files import read_trace
@@ -18,6 +20,7 @@ from tests.support.external import SHARED_DIR
 
 TRACES = SHARED_DIR / "data/traces"
 SEEDS = (1, 2, 3, 4)
+CONSTANT = click.Choice([field.name for field in fields(DEFAULT_TUNING) if field.type is float])
 COLUMNS = {
     "Mean delay": ("mean_delay_s", "{:,.0f} s"),
     "Large gangs' wait": ("large_gang_mean_wait_s", "{:,.0f} s"),
@@ -58,9 +61,9 @@ def measure_kueue(case):
     return measure(trace, read_schedule(TRACES / f"kueue-schedules/{case.kueue_schedule}.csv.gz", trace))
 
 
-def measure_fairway(case, seed=0):
+def measure_fairway(case, tuning, seed=0):
     trace = case.trace(seed)
-    figures = measure(trace, replay(trace))
+    figures = measure(trace, replay(trace, tuning=tuning))
     if figures.unfinished_jobs:  # they would be left out of the figures, and so flatter them
         raise click.ClickException(f"{figures.unfinished_jobs} jobs never finished with the seed {seed}.")
     return figures
@@ -83,17 +86,19 @@ def print_row(*texts):
 @click.command()
 @click.argument("names", metavar="[CASE]...", nargs=-1, type=click.Choice(list(CASES)))
 @click.option("--seed", "seeds", type=int, multiple=True, default=SEEDS, help="Of a shifted trace. Repeat it for more.")
-def main(names, seeds):
+@click.option("--set", "constants", type=(CONSTANT, float), multiple=True, metavar="NAME VALUE", help="From `Tuning`.")
+def main(names, seeds, constants):
     """Replay each case as it is and shifted, beside Kueue's schedule where there is one."""
     if not TRACES.is_dir():
         raise click.ClickException(f"There is no folder {TRACES}. Set FAIRWAY_TEST_SHARED_DIR.")
+    tuning = replace(DEFAULT_TUNING, **dict(constants))
     print_row("Trace", "Scheduler", *COLUMNS)
     print_row("---", "---", *["--:"] * len(COLUMNS))
     for name in names or CASES:
         case = CASES[name]
-        print_row(name, "Fairway", *cells(measure_fairway(case)))
+        print_row(name, "Fairway", *cells(measure_fairway(case, tuning)))
         if case.copies == 1:  # several copies are already shifted against each other
-            print_row("", "Fairway, shifted", *cells(*(measure_fairway(case, seed) for seed in seeds)))
+            print_row("", "Fairway, shifted", *cells(*(measure_fairway(case, tuning, seed) for seed in seeds)))
         if case.kueue_schedule:
             print_row("", "Kueue", *cells(measure_kueue(case)))
 

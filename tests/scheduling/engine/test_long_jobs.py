@@ -53,8 +53,8 @@ def test_a_job_is_not_paused_if_it_is_partly_guaranteed_would_lose_work_or_is_ot
     assert story.through(90, step=5).stops == []
 
 
-def test_a_job_is_paused_only_once_it_has_run_for_half_an_hour_in_all():
-    story = full_pool(since=59, run_time=20 * MINUTE)
+def test_a_job_is_paused_only_once_it_has_run_for_a_quarter_of_an_hour_in_all():
+    story = full_pool(since=59, run_time=5 * MINUTE)
     story.submit("A1", "1x1")
     assert story.through(90).stops == [(70, "B1", "fair_share")]
 
@@ -117,19 +117,19 @@ def test_a_long_borrower_leaves_the_headroom_to_new_jobs_until_it_is_starving(ho
     story = Story(racks(4), [team("A", 0), team("B", 32)], moves=True, tuning=Tuning(headroom=0.25))
     story.running("B", "2x8", "n1 n2")
     story.submit("A1", "1x8", run_time=hours_run * HOUR)
-    for minute in range(0, 60 * starves_after + 1, 20):
-        story.at(minute, step=20).submit(f"B{minute}", "1x1", minutes=30)
+    for minute in range(0, 60 * starves_after + 1, 10):
+        story.at(minute, step=10).submit(f"B{minute}", "1x1", minutes=30)
         if minute == 60:
             reason = story.why_waiting("A1")
     assert (reason.code, reason.figures) == ("headroom", {"minutes": 60 * starves_after - 60})
-    starts = story.through(60 * starves_after, step=20).starts
+    starts = story.through(60 * starves_after, step=10).starts
     assert [minute for minute, name, _ in starts if name == "A1"] == [60 * starves_after]
 
 
 def test_no_headroom_is_kept_once_new_jobs_have_stopped_coming():
     story = one_free_node()
     story.submit("A1", "1x8", run_time=HOUR)
-    assert story.through(60, step=10).starts == [(30, "A1", "n4")]
+    assert story.through(60, step=5).starts == [(15, "A1", "n4")]
 
 
 def test_a_long_job_takes_the_headroom_inside_its_guarantee():
