@@ -69,7 +69,7 @@ def test_a_victim_that_never_exits_has_its_node_quarantined(make_scenario, clien
     assert "node-002 in lab is quarantined" in Visitor(client).open("/").text
 
     scenario.cluster.stuck.clear()
-    assert scenario.at(21).runs("B2")[-1][2] == [2]
+    assert scenario.at(21).runs("B1")[-1][2] == [2]
     assert not Node.objects.exclude(stuck_run="").exists()
 
 
