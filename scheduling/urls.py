@@ -31,10 +31,13 @@ register_converter(NodeName, "node")
 urlpatterns = [
     path("admin/clusters/new/", editors.edit_cluster, name="cluster-new"),
     path("admin/clusters/<slug:name>/edit/", editors.edit_cluster, name="cluster-edit"),
+    path("admin/clusters/<slug:name>/remove/", editors.remove, {"noun": "cluster"}, name="cluster-remove"),
     path("admin/pools/new/", editors.edit_pool, name="pool-new"),
     path("admin/pools/<slug:name>/edit/", editors.edit_pool, name="pool-edit"),
+    path("admin/pools/<slug:name>/remove/", editors.remove, {"noun": "pool"}, name="pool-remove"),
     path("admin/tiers/new/", editors.edit_tier, name="tier-new"),
     path("admin/tiers/<slug:name>/edit/", editors.edit_tier, name="tier-edit"),
+    path("admin/tiers/<slug:name>/remove/", editors.remove, {"noun": "tier"}, name="tier-remove"),
     path("", home.home, name="home"),
     path("jobs/", job_pages.job_list, name="jobs"),
     path("jobs/needs-you/", home.needs_you, name="needs-you"),

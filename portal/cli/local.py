@@ -53,21 +53,29 @@ def _is_database_chosen() -> bool:
     return bool(env.get_str("FAIRWAY_DATA_DIR") or env.get_str("DATABASE_URL")) and not env.get_str("FAIRWAY_URL")
 
 
+def is_portal_local() -> bool:
+    """Whether the caller has named a database, or has one in the default folder and no URL of another machine."""
+    url = env.get_str("FAIRWAY_URL")
+    if env.get_str("FAIRWAY_DATA_DIR") or env.get_str("DATABASE_URL"):
+        return True
+    return (data_path() / DATABASE_FILE).exists() and bool(not url or re.match(LOOPBACK_URL, url))
+
+
 def require_portal() -> None:
     """Refuses to go on if there is no portal, or if FAIRWAY_URL suggests that another is meant. It writes nothing."""
     url, has_server = env.get_str("FAIRWAY_URL"), bool(env.get_str("DATABASE_URL"))
     exists = has_server or (data_path() / DATABASE_FILE).exists()
-    is_named = has_server or bool(env.get_str("FAIRWAY_DATA_DIR"))
-    if url and not (exists and (is_named or re.match(LOOPBACK_URL, url))):
+    if url and not (exists and is_portal_local()):
         raise click.ClickException(
-            "FAIRWAY_URL is set, but `fairway admin` does not call a portal: it opens a database. Nothing was changed. "
-            "Run it where that portal runs, with its DATABASE_URL or FAIRWAY_DATA_DIR."
+            "FAIRWAY_URL is set, but this command does not call a portal: it opens a database. Nothing was changed. "
+            "Run it where that portal runs, with its DATABASE_URL or FAIRWAY_DATA_DIR. "
+            "`apply` and `export` take --remote."
         )
     if not exists:
         raise click.ClickException(NO_PORTAL.format(data_path()))
     if url:
         where = "the database at DATABASE_URL" if has_server else data_path()
-        click.echo(f"`fairway admin` does not use FAIRWAY_URL. It opens {where}.", err=True)
+        click.echo(f"This command does not use FAIRWAY_URL. It opens {where}.", err=True)
 
 
 @contextmanager

@@ -2,7 +2,17 @@
 
 from rest_framework.routers import SimpleRouter
 
-from scheduling.api.fleet import alerts, clusters, cordons, fleet_map, gpu_use, layouts, maintenance, scale_ups
+from scheduling.api.fleet import (
+    alerts,
+    clusters,
+    cordons,
+    fleet_map,
+    gpu_use,
+    layouts,
+    maintenance,
+    platform_file,
+    scale_ups,
+)
 from scheduling.api.jobs import checkpoints, endpoints, own_work, sweeps, templates
 from scheduling.api.quotas import approvals, quota_usage
 from scheduling.api.reports import fairness, usage
@@ -19,6 +29,10 @@ router.register("maintenance", maintenance.MaintenanceWindows, "maintenance")
 router.register("cordons", cordons.Cordons, "api-cordon")
 router.register("clusters", fleet_map.Maps, "api-map")
 router.register("clusters", clusters.ClusterSetup, "api-connecting")
+router.register("platform", platform_file.Platform, "platform")
+router.register("clusters", platform_file.ClusterRemoval, "cluster-removal")
+router.register("pools", platform_file.PoolRemoval, "pool-removal")
+router.register("tiers", platform_file.TierRemoval, "tier-removal")
 router.register("attention", alerts.AdminAlerts, "attention")
 router.register("fairness", fairness.Fairness, "api-fairness")
 router.register("tenants", isolation.Isolations, "api-isolation")

@@ -1,11 +1,12 @@
 """Applies and exports the platform file, which declares clusters, pools, tiers and tenants in one document."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Model
 from rest_framework import serializers
 
 from tenants.actions.access.members import set_member
@@ -22,6 +23,11 @@ from tenants.specs.tenant import QuotaSpec, TenantSpec
 
 MAX_BYTES = 16 * 2**20
 Entry = tuple[str, dict[str, Any]]  # its path in the file, and its fields
+Sections = Mapping[str, list[Entry]]
+Spec = type[serializers.ModelSerializer[Any]]
+Complete = Callable[[Spec, Model | None, dict[str, Any]], dict[str, Any]]
+# These have no default or cannot change, and a cluster's mode is changed by commands of its own.
+NEVER_RESET = {"name", "backend", "mode", "cluster", "model", "priority", "kind", "namespace"}
 
 
 def _section() -> serializers.ListField:
@@ -61,23 +67,59 @@ class TenantEntry(StrictSerializer):
 def apply_platform(document: Any, *, actor: Actor, dry_run: bool = False) -> list[AuditEntry]:
     """Applies all of a platform file or none, and returns the changes. What the file leaves out is left alone."""
     actor.require_admin()
+    sections = read_sections(document)
+    with tracked_change(sections, actor, dry_run=dry_run) as changes:
+        save_sections(sections, actor)
+    return changes
+
+
+def read_sections(document: Any) -> Sections:
+    """Returns the entries of each section that the file has. Only their names are checked so far."""
     sections = validated(PlatformSpec(data=document))
+    return {name: _entries(name, listed) for name, listed in sections.items() if listed is not None}
+
+
+@contextmanager
+def tracked_change(sections: Sections, actor: Actor, *, dry_run: bool) -> Iterator[list[AuditEntry]]:
+    """Runs a block as one change of the platform. The list that it yields gets the audit entries when it ends."""
+    changes: list[AuditEntry] = []
     with transaction.atomic():
         with _locating_overcommitment(sections), platform_change():
             last_entry = AuditEntry.objects.values_list("pk", flat=True).first() or 0
-            for path, values in _entries(sections, "clusters"):
-                with _errors_under(path):
-                    save_cluster(Cluster.objects.filter(name=values["name"]).first(), values, actor=actor)
-            _apply_pools(_entries(sections, "pools"), actor)
-            for path, values in _entries(sections, "tiers"):
-                with _errors_under(path):
-                    save_tier(Tier.objects.filter(name=values["name"]).first(), values, actor=actor)
-            for path, values in _parents_first(_entries(sections, "tenants")):
-                with _errors_under(path):
-                    _apply_tenant(values, actor)
-        changes = list(AuditEntry.objects.filter(pk__gt=last_entry, actor=actor.name).order_by("pk"))
+            yield changes
+        changes += AuditEntry.objects.filter(pk__gt=last_entry, actor=actor.name).order_by("pk")
         transaction.set_rollback(dry_run)
-    return changes
+
+
+def save_sections(sections: Sections, actor: Actor, *, resets: bool = False) -> None:
+    """Creates or changes each entry. With `resets`, a field that an entry leaves out goes back to its default."""
+    complete = _with_defaults if resets else _as_given
+    for path, values in sections.get("clusters", ()):
+        with _errors_under(path):
+            cluster = Cluster.objects.filter(name=values["name"]).first()
+            save_cluster(cluster, complete(ClusterSpec, cluster, values), actor=actor)
+    _apply_pools(sections.get("pools", []), complete, actor)
+    for path, values in sections.get("tiers", ()):
+        with _errors_under(path):
+            tier = Tier.objects.filter(name=values["name"]).first()
+            save_tier(tier, complete(TierSpec, tier, values), actor=actor)
+    for path, values in _parents_first(sections.get("tenants", [])):
+        with _errors_under(path):
+            _apply_tenant(values, complete, actor)
+
+
+def _as_given(spec: Spec, row: Model | None, values: dict[str, Any]) -> dict[str, Any]:
+    return values
+
+
+def _with_defaults(spec: Spec, row: Model | None, values: dict[str, Any]) -> dict[str, Any]:
+    """Returns an entry with the values that a new row would get for the fields that it leaves out."""
+    if row is None:
+        return values
+    defaults = {name: value for name, value in spec(type(row)()).data.items() if name not in NEVER_RESET}
+    if isinstance(row, Tier):
+        defaults["can_borrow"] = values.get("preemptible", True)
+    return defaults | values
 
 
 def export_platform(*, actor: Actor) -> dict[str, Any]:
@@ -110,9 +152,9 @@ def _without_empty(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value not in ("", {})}
 
 
-def _entries(sections: Mapping[str, Any], section: str) -> list[Entry]:
+def _entries(section: str, listed: list[dict[str, Any]]) -> list[Entry]:
     entries: dict[str, Entry] = {}
-    for index, values in enumerate(sections.get(section) or []):
+    for index, values in enumerate(listed):
         path = f"{section}.{index}"
         with _errors_under(path):
             name = validated(NamedEntry(data=values))["name"]
@@ -140,28 +182,30 @@ def _parents_first(entries: list[Entry]) -> Iterator[Entry]:
             yield path, {"kind": Tenant.Kind.DEPARTMENT, **values} if holds_others else values
 
 
-def _apply_pools(entries: list[Entry], actor: Actor) -> None:
+def _apply_pools(entries: list[Entry], complete: Complete, actor: Actor) -> None:
     """Saves all pools before it looks for an overlap, so that one file can split a pool or swap two selectors."""
     saved = []
     for path, values in entries:
         with _errors_under(path):
-            saved.append((path, write_pool(Pool.objects.filter(name=values["name"]).first(), values, actor=actor)))
-    for path, pool in reversed(saved):  # of two that overlap, the later is at fault
+            pool = Pool.objects.filter(name=values["name"]).first()
+            saved.append((path, write_pool(pool, complete(PoolSpec, pool, values), actor=actor)))
+    for path, each in reversed(saved):  # of two that overlap, the later is at fault
         with _errors_under(path):
-            refuse_overlap(pool)
+            refuse_overlap(each)
 
 
-def _apply_tenant(values: dict[str, Any], actor: Actor) -> None:
+def _apply_tenant(values: dict[str, Any], complete: Complete, actor: Actor) -> None:
     own = validated(TenantEntry(data=values))
     quotas, members = own.pop("quotas", None) or {}, own.pop("members", None) or {}
-    tenant = save_tenant(Tenant.objects.filter(name=own["name"]).first(), own, actor=actor)
+    stored = Tenant.objects.filter(name=own["name"]).first()
+    tenant = save_tenant(stored, complete(TenantSpec, stored, own), actor=actor)
     pools = Pool.objects.in_bulk(field_name="name")
     for name, quota in quotas.items():
         with _errors_under(f"quotas.{name}"):
             if name not in pools:
                 hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name[:100].lower(), pools, n=1))
                 raise Invalid({"": f"There is no pool named {name!r}.{hint}"})
-            set_quota(tenant, pools[name], quota, actor=actor)
+            set_quota(tenant, pools[name], complete(QuotaSpec, Quota(), quota), actor=actor)
     listed: dict[int, str] = {}
     for username, role in members.items():
         with _errors_under(f"members.{username}"):
@@ -180,7 +224,7 @@ def _errors_under(path: str) -> Iterator[None]:
 
 
 @contextmanager
-def _locating_overcommitment(sections: Mapping[str, Any]) -> Iterator[None]:
+def _locating_overcommitment(sections: Sections) -> Iterator[None]:
     """Points an overcommitment at the last guarantee in the file that changes the total."""
     try:
         yield
@@ -188,7 +232,7 @@ def _locating_overcommitment(sections: Mapping[str, Any]) -> Iterator[None]:
         pool, department = error.found.pool, error.found.department
         standing = dict(Quota.objects.filter(pool__name=pool).values_list("tenant__name", "guaranteed"))
         parents = dict(Tenant.objects.values_list("name", "parent__name"))
-        for path, values in _entries(sections, "tenants"):
+        for path, values in sections.get("tenants", ()):
             name, quota = values["name"], (values.get("quotas") or {}).get(pool, {})
             counts = department in (None, name, values.get("parent", parents.get(name)))
             if counts and "guaranteed" in quota and str(quota["guaranteed"]) != str(standing.get(name, 0)):

@@ -28,6 +28,7 @@ ALTERNATIVES = {
     "tenant.create": "A tenant is kept for its history. Remove it from its page instead.",
     "tenant.remove": "Its jobs were cancelled and its tokens revoked. Restore it on its page instead.",
     "tenant.restore": "Remove it again from its page instead.",
+    **dict.fromkeys(("cluster.remove", "pool.remove", "tier.remove"), "Create it again, with this entry's old values."),
     "request.create": "Refuse or withdraw the request instead.",
     "request": "A closed request stays closed. The team can ask again.",
     "grant": "A grant that has ended stays ended. The team can ask again.",
@@ -126,7 +127,9 @@ def _undo_edit(model: Any, spec: Any, save: Callable[..., object]) -> Callable[[
 
 def _undo_quota(entry: AuditEntry, actor: Actor) -> None:
     assert entry.tenant
-    tenant, pool = entry.tenant, Pool.objects.get(name=entry.target.rpartition(" in ")[2])
+    tenant, pool_name = entry.tenant, entry.target.rpartition(" in ")[2]
+    if (pool := Pool.objects.filter(name=pool_name).first()) is None:
+        raise Conflict("changed_since", f"The pool {pool_name} has been removed since.")
     quota = tenant.quotas.filter(pool=pool).first()
     _require_unchanged(f"The quota of {entry.target}", entry.new or None, QuotaSpec(quota).data if quota else None)
     if entry.old:

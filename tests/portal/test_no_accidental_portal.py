@@ -20,6 +20,8 @@ REMOTE = "https://fairway.example.com"
 def run(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "tests.settings")  # so that it is put back afterwards
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))  # where no login is saved
+    monkeypatch.delenv("FAIRWAY_TOKEN", raising=False)
     return lambda *args, **env: CliRunner().invoke(main, ["admin", *args], "{}", env, catch_exceptions=False)
 
 
@@ -49,11 +51,13 @@ def test_a_script_can_set_a_portal_up_in_the_folder_that_it_names(tmp_path):
 def test_the_default_data_folder_is_not_opened_when_fairway_url_names_another_portal(run, db, tmp_path, monkeypatch):
     monkeypatch.setattr(datadir, "INSTALLED", True)
     unnamed = {"XDG_DATA_HOME": str(tmp_path), "FAIRWAY_DATA_DIR": None, "DATABASE_URL": ""}
-    assert "does not call a portal" in run("apply", "-", FAIRWAY_URL=REMOTE, **unnamed).stderr
+    assert "does not call a portal" in run("user", "ann", FAIRWAY_URL=REMOTE, **unnamed).stderr
+    assert f"There is no token for {REMOTE}" in run("apply", "-", FAIRWAY_URL=REMOTE, **unnamed).stderr
     assert list(tmp_path.iterdir()) == []
 
     migrated(tmp_path / "fairway")  # as an earlier accident would have left it
-    assert "does not call a portal" in run("apply", "-", FAIRWAY_URL=REMOTE, **unnamed).stderr
+    assert "does not call a portal" in run("user", "ann", FAIRWAY_URL=REMOTE, **unnamed).stderr
+    assert f"There is no token for {REMOTE}" in run("apply", "-", FAIRWAY_URL=REMOTE, **unnamed).stderr
     for done in (run("export", FAIRWAY_URL="http://127.0.0.1:8000", **unnamed), run("export", FAIRWAY_URL=REMOTE)):
         assert (done.exit_code, "does not use FAIRWAY_URL. It opens" in done.stderr) == (0, True)
 

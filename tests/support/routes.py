@@ -52,6 +52,7 @@ BODIES = {
     "move": {"pool": "h100", "gpus": 1, "giver": "speech", "taker": "vision", "running_jobs": "wait"},
     "note": {"note": "No."},
     "person": {"username": "ada"},
+    "platform": {"file": "tiers: [{name: nightly, priority: 7}]"},
     "pool": {"name": "l4", "cluster": "spare", "model": "L4"},
     "quota": {"guaranteed": 9, "weight": 1, "budget_window": "7d"},
     "ranked": RANKED,

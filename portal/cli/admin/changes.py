@@ -1,28 +1,26 @@
-"""Formats audit entries, and the jobs that a change exposes to reclaim, as lines of output."""
+"""Formats changes to the platform, and the jobs that they expose to reclaim, from the API's fields for them."""
 
 import json
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from scheduling.queries.quotas.exposure import Exposure
-    from tenants.models import AuditEntry
+from collections.abc import Mapping
+from typing import Any
 
 
-def describe_change(change: "AuditEntry") -> str:
+def describe_change(change: Mapping[str, Any]) -> str:
     """Returns an audit entry as one line, such as `quota.update vision in h100: guaranteed 8 -> 16`."""
+    old = change["old"]
     values = [
-        f"{field} {_format_value(change.old[field])} -> {_format_value(value)}"
-        if field in change.old
+        f"{field} {_format_value(old[field])} -> {_format_value(value)}"
+        if field in old
         else f"{field} {_format_value(value)}"
-        for field, value in change.new.items()
-        if field in change.old or (field != "name" and value not in (None, "", []))
+        for field, value in change["new"].items()
+        if field in old or (field != "name" and value not in (None, "", []))
     ]
-    return f"{change.action} {change.target}" + (f": {', '.join(values)}" if values else "")
+    return f"{change['action']} {change['target']}" + (f": {', '.join(values)}" if values else "")
 
 
-def describe_exposure(exposure: "Exposure") -> str:
-    job, risk = exposure.job, "likely" if exposure.likely else "possible"
-    return f"exposes {job} of {job.tenant} to reclaim: {job.size} in {exposure.pool}, {risk}"
+def describe_exposure(exposure: Mapping[str, Any]) -> str:
+    risk = "likely" if exposure["likely"] else "possible"
+    return "exposes job {job} ({name}) of {team} to reclaim: {size} in {pool}, {risk}".format(**exposure, risk=risk)
 
 
 def _format_value(value: Any) -> str:

@@ -106,6 +106,9 @@ def import_(name: str | None, dry_run: bool) -> None:
             click.echo(write_document(proposal.document), nl=False)
             return
         changes, notes = import_survey(cluster, survey, actor=COMMAND_LINE)
-    for line in (*map(describe_change, changes), *(f"Note: {make_printable(note)}" for note in notes)):
+    for line in (
+        *(describe_change(vars(each)) for each in changes),
+        *(f"Note: {make_printable(note)}" for note in notes),
+    ):
         click.echo(line)
     click.echo(f"{format_count(len(changes), 'change')} made." if changes else "Nothing new to import.")

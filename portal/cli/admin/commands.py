@@ -1,20 +1,18 @@
-"""The `fairway admin` group, and its commands for the platform file, tokens, people and traces."""
+"""The `fairway admin` group, and its commands for tokens, people and traces."""
 
-from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
 
 from portal.cli.admin.backups import backup, move_to_postgres, restore, restored
-from portal.cli.admin.changes import describe_change, describe_exposure
 from portal.cli.admin.clusters import diff, doctor, import_
 from portal.cli.admin.modes import manage, observe, release
+from portal.cli.admin.platform_file import apply, export
 from portal.cli.admin.removed_tenants import removed_tenants, restore_tenant
 from portal.cli.admin.render import render
-from portal.cli.client.output import say, show
 from portal.cli.local import opened_portal
-from tenants.errors import NotFound, Refusal
+from tenants.errors import NotFound
 
 # These repeat tenants.actor, whose import would load Django.
 ROLES, SCOPES = ("viewer", "member", "lead"), ("read", "submit", "cancel", "manage")
@@ -22,12 +20,12 @@ ROLES, SCOPES = ("viewer", "member", "lead"), ("read", "submit", "cancel", "mana
 
 @click.group(
     commands=[
-        *(doctor, diff, import_, manage, observe, release, render),
+        *(apply, export, doctor, diff, import_, manage, observe, release, render),
         *(backup, restore, restored, move_to_postgres, removed_tenants, restore_tenant),
     ]
 )
 def admin() -> None:
-    """Manage the portal, on a machine that holds its database."""
+    """Manage the portal, on a machine that holds its database. `apply` and `export` also work from afar."""
 
 
 @admin.command()
@@ -40,49 +38,6 @@ def init() -> None:
         from django.db import connection
 
         click.echo(f"The portal's database is {connection.settings_dict['NAME']}.")
-
-
-@admin.command()
-@click.argument("file", type=click.File("rb"))
-@click.option("--dry-run", is_flag=True, help="Show the changes and the jobs that they expose, and make none.")
-def apply(file: IO[bytes], dry_run: bool) -> None:
-    """Apply a platform file: all of it, or none.
-
-    What FILE leaves out is left alone. - reads standard input.
-    """
-    with opened_portal(sets_up=True):
-        from scheduling.queries.quotas.previews import Preview, preview_change
-        from tenants.actions.platform_file import MAX_BYTES, apply_platform
-        from tenants.actor import COMMAND_LINE
-        from tenants.formats.documents import Document, read_document
-
-        document = Document()
-        try:
-            document = read_document(file.read(MAX_BYTES + 1), max_bytes=MAX_BYTES)
-            changes = apply_platform(document.data, actor=COMMAND_LINE, dry_run=dry_run)
-            trial = partial(apply_platform, document.data, actor=COMMAND_LINE)
-            preview = preview_change(trial, actor=COMMAND_LINE) if dry_run and changes else Preview([], [])
-        except Refusal as refusal:
-            name = getattr(file, "name", "<stdin>")
-            for field, cause in refusal.problems.items():
-                say(": ".join(filter(None, (document.place(name, field), field, cause))))
-            raise click.ClickException("Nothing was changed.") from None
-    spent = (str(budget) for budget in preview.budgets if budget.is_spent)
-    for text in (*map(describe_change, changes), *map(describe_exposure, preview.exposed), *spent):
-        show(text)
-    count = f"{len(changes)} change{'' if len(changes) == 1 else 's'}"
-    click.echo("Nothing to change." if not changes else f"{count} would be made." if dry_run else f"{count} made.")
-
-
-@admin.command()
-def export() -> None:
-    """Print the present settings as a platform file."""
-    with opened_portal():
-        from tenants.actions.platform_file import export_platform
-        from tenants.actor import COMMAND_LINE
-        from tenants.formats.documents import write_document
-
-        click.echo(write_document(export_platform(actor=COMMAND_LINE)), nl=False)
 
 
 @admin.command()

@@ -16,6 +16,7 @@ class Exit(IntEnum):
     CANCELLED = 7
     NOT_LOGGED_IN = 8
     STILL_GOING = 9
+    DRIFT = 10
 
 
 class Problem(Exception):

@@ -1,4 +1,4 @@
-"""An admin's forms for clusters, pools and tiers. Each creates one if the URL has no name."""
+"""An admin's forms for clusters, pools and tiers. Each creates one if the URL has no name, or can remove one."""
 
 import math
 from collections.abc import Callable
@@ -6,9 +6,11 @@ from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
+from django.views.decorators.http import require_POST
 
+from scheduling.actions.fleet.removal import remove_cluster, remove_pool, remove_tier
 from scheduling.models import Attempt, Job
 from scheduling.views.jobs.confirmation import question_listing_jobs
 from tenants.actions.fleet import save_cluster, save_pool, save_tier
@@ -19,8 +21,14 @@ from tenants.forms.fleet import ClusterForm, PoolForm, TierForm
 from tenants.hardware.simulated_fleet import declared_nodes
 from tenants.models import Cluster, Pool, Tier
 from tenants.models.named import Named
-from tenants.views.confirmation import Question, confirm
-from tenants.views.pages import form_data, get_admin_actor, prefilled, render_form, takes_form
+from tenants.views.confirmation import Question, confirm, confirming
+from tenants.views.pages import form_data, get_admin_actor, prefilled, takes_form
+
+REMOVALS: dict[str, tuple[type[Named], Callable[..., None], str]] = {
+    "cluster": (Cluster, remove_cluster, "The portal forgets its nodes and settings. Nothing in the cluster changes."),
+    "pool": (Pool, remove_pool, "Its nodes take no jobs until another pool holds them."),
+    "tier": (Tier, remove_tier, "A job or template that names it is refused from now on."),
+}
 
 
 @takes_form
@@ -61,7 +69,19 @@ def _edit(
             messages.success(request, f"Saved {noun} {saved}.")
             return redirect(_page_url(saved))
     title, submit = (f"Edit {noun} {row}", "Save") if row else (f"New {noun}", f"Create {noun}")
-    return render_form(request, form, title=title, submit=submit, back=_page_url(row))
+    removal = {"noun": noun, "remove_url": row and reverse(f"{noun}-remove", args=[name])}
+    context = {"form": form, "title": title, "submit": submit, "back": _page_url(row), **removal}
+    return render(request, "fleet/editor.html", context)
+
+
+@require_POST
+def remove(request: HttpRequest, noun: str, name: str) -> HttpResponse:
+    actor, (model, remove_row, effect) = get_admin_actor(request), REMOVALS[noun]
+    row, back = get_object_or_404(model, name=name), reverse(f"{noun}-edit", args=[name])
+    with confirming(request, Question(f"Remove {noun} {name}?", [effect], f"Remove {noun}", back=back)):
+        remove_row(row, actor=actor)
+    messages.success(request, f"Removed {noun} {name}.")
+    return redirect("fleet")
 
 
 def _page_url(row: Named | None) -> str:

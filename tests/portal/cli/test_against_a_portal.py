@@ -260,3 +260,26 @@ def test_quota_says_when_a_hard_budget_has_taken_the_guarantee(run, admin):
     warning = run("quota").stderr
     admin.put(url, quota)
     assert "vision has no guarantee in h100 for now: vision has spent its hard budget." in warning
+
+
+def test_an_admin_exports_checks_applies_and_prunes_from_afar(run, admin, tmp_path):
+    def as_admin(*args, stdin=None):
+        return run("admin", *args, "--remote", stdin=stdin, FAIRWAY_TOKEN=admin.token)
+
+    exported = as_admin("export")
+    assert exported.stderr == f"Using the portal at {admin.url}.\n"
+    (file := tmp_path / "platform.yaml").write_text(exported.stdout, encoding="utf-16", newline="\r\n")
+    check = ("apply", file, "--prune", "--check")
+    assert (as_admin(*check).exit_code, as_admin(*check).stdout) == (0, "Nothing to change.\n")
+
+    assert as_admin("apply", "-", stdin="tenants: [{name: vision, members: {eve: lead}}]").exit_code == 0
+    drift = as_admin(*check)
+    assert (drift.exit_code, drift.stdout) == (10, "member.remove eve in vision\n1 change would be made.\n")
+    assert as_admin("apply", file, "--prune").stdout.endswith("1 change made.\n")
+    assert as_admin(*check).exit_code == 0
+
+    refused = as_admin("apply", "-", stdin="\n\npools:\n- name: h100\n  size: many\n")
+    assert (refused.exit_code, "<stdin>:5: pools.0.size: " in refused.stderr) == (1, True)
+    assert "Nothing was changed" in as_admin("apply", "-", stdin="#" * 2**21).stderr
+    assert run("admin", "apply", file, "--remote").exit_code == 1, "a team's token is no admin's"
+    assert run("admin", "export", "--remote").exit_code == 3
