@@ -4,6 +4,7 @@ One that jobs have used stays, since bills and reports name it.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from django.db.models import Model
 from rest_framework.serializers import ModelSerializer
@@ -37,7 +38,7 @@ def remove_tier(tier: Tier, *, actor: Actor) -> None:
     _remove(tier, TierSpec(tier), _uses_of_tier(tier), actor)
 
 
-def _remove(row: Model, spec: ModelSerializer[Model], uses: Iterator[str], actor: Actor) -> None:
+def _remove(row: Model, spec: ModelSerializer[Any], uses: Iterator[str], actor: Actor) -> None:
     """Deletes the row, or refuses with the first of `uses`, which is read only under the platform's lock."""
     actor.require_admin()
     noun = row._meta.model_name
