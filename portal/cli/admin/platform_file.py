@@ -6,7 +6,7 @@ import click
 
 from portal.cli.admin.changes import describe_change, describe_exposure
 from portal.cli.client.credentials import find_login, login_file
-from portal.cli.client.exits import Exit, Problem
+from portal.cli.client.exits import Exit, Problem, format_errors
 from portal.cli.client.output import say, show
 from portal.cli.client.rest import PortalClient
 from portal.cli.local import is_portal_local, opened_portal
@@ -49,7 +49,7 @@ def apply(file: IO[bytes], prune: bool, dry_run: bool, check: bool, remote: bool
             raise
         for error in problem.errors or [{"field": "", "detail": problem.detail}]:
             place = ":".join(map(str, filter(None, (getattr(file, "name", "<stdin>"), error.get("line")))))
-            say(": ".join(filter(None, (place, error["field"], error["detail"]))))
+            say(*format_errors([error | {"place": place}]))
         raise click.ClickException("Nothing was changed.") from None
     changes = result["changes"]
     for text in (*map(describe_change, changes), *map(describe_exposure, result["exposed"]), *result["spent_budgets"]):

@@ -44,7 +44,7 @@ class AppliedFileSerializer(serializers.Serializer[AppliedFile]):
 
 
 class Platform(Endpoint):
-    """For admins: the clusters, pools, tiers and tenants, as one file."""
+    """Exports and applies the platform file, which declares clusters, pools, tiers and tenants. For admins."""
 
     parameters = {"apply": DryRunOption}
 
@@ -73,7 +73,7 @@ class Removal(Endpoint):
     @extend_schema(request=None, responses={204: None})
     @action(detail=True, methods=["post"])
     def remove(self, request: Request, name: str) -> Response:
-        """For admins. Refused with `in_use` and the cause, unless nothing uses it and no job's history names it."""
+        """Removes an unused cluster, pool or tier. One that is in use is refused with the cause. For admins."""
         self.remove_row(get_object_or_404(self.queryset.all(), name=name), actor=self.actor)
         return Response(status=204)
 
